@@ -1,0 +1,1 @@
+"""Estimators, the protocol they share, and the `Posterior` they all return."""

@@ -1,0 +1,58 @@
+"""What an estimator is."""
+
+from abc import abstractmethod
+from typing import Any, Protocol, runtime_checkable
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from sbmjax.estimators.driver import Driver
+from sbmjax.estimators.posterior import Posterior
+from sbmjax.graphs.graph import Graph
+from sbmjax.models.base import Model
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    """Anything with this method works in `sbmjax.fit`."""
+
+    def fit(self, model: Model, graph: Graph, *, key: PRNGKeyArray) -> Posterior: ...
+
+
+class IterativeEstimator(eqx.Module):
+    """An estimator that says how to start, step, stop and finish. Its fields are its settings.
+
+    The state is a pytree of fixed shapes, so users may write the loop themselves. Padded nodes must change nothing.
+    """
+
+    @abstractmethod
+    def init(self, model: Model, graph: Graph, *, key: PRNGKeyArray, driver: Driver = ...) -> Any:
+        """The first state. Any loops on the way to it go through `driver`."""
+
+    @abstractmethod
+    def step(self, model: Model, graph: Graph, state: Any, *, key: PRNGKeyArray) -> Any:
+        """The next state. A random step folds its own count into `key`, so one key may serve every call."""
+
+    @abstractmethod
+    def done(self, state: Any) -> Bool[Array, ""]:
+        """Whether to stop, converged or not."""
+
+    @abstractmethod
+    def finish(self, model: Model, graph: Graph, state: Any) -> Posterior:
+        """The posterior that `state` stands for."""
+
+    @abstractmethod
+    def blocks_in(self, state: Any) -> Int[Array, ""]:
+        """The current number of blocks, for progress reports."""
+
+    def fit(self, model: Model, graph: Graph, *, key: PRNGKeyArray, driver: Driver = Driver()) -> Posterior:  # noqa: B008
+        """Run to the end. Works under `jit`, `vmap` and `grad`; a failure is the posterior's `status`."""
+        state = self.init(model, graph, key=key, driver=driver)
+        state = driver.loop(
+            lambda state: self.step(model, graph, state, key=key),
+            self.done,
+            state,
+            stage="refining",
+            blocks=self.blocks_in,
+        )
+        return self.finish(model, graph, state)

@@ -1,0 +1,120 @@
+"""Scoring a partition, and merging its blocks."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from sbmjax.graphs.graph import Graph
+from sbmjax.models.base import Model
+from sbmjax.models.statistics import Counts, Statistics
+from sbmjax.support.indexing import take
+from sbmjax.support.precision import matmul, with_float
+
+_PARTNERS = 4  # merges scored exactly, for each block
+_MOST_MERGES = 0.15  # as a share of the blocks; gains go stale as other blocks merge
+
+
+class Merges(NamedTuple):
+    score: Float[Array, ""]  # of the partition before merging: log p(graph, labels | the fewest components that hold it)
+    renumbering: Int[Array, "k"]  # each block's new number, without gaps
+    count: Int[Array, ""]
+    more: Bool[Array, ""]  # merging stopped at its quota
+    forced: Bool[Array, ""]  # a merge lost probability, and was made only to get within `max_blocks`
+
+
+def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]) -> Merges:
+    """Choose the best disjoint merges that gain, and others too while there are more than `max_blocks` blocks."""
+    blocks = jnp.arange(len(counts.sizes), dtype=jnp.int32)
+    occupied = counts.sizes > 0
+    num_blocks = jnp.sum(occupied, dtype=jnp.int32)
+    partners = _likely_partners(model, counts)
+    with jax.enable_x64(True):
+        wide_model, stats = with_float(model, jnp.float64), counts.statistics(jnp.float64)
+        score, gains = with_float(_score_and_gains(wide_model, graph, stats, partners), jnp.float32)
+    possible = occupied[:, None] & take(occupied, partners) & (partners != blocks[:, None])
+    quota = jnp.maximum(1, (_MOST_MERGES * num_blocks.astype(jnp.float32)).astype(jnp.int32))
+
+    # One sort ranks the candidates, and a short scalar loop walks down them.
+    losses, ranked = lax.sort_key_val(
+        jnp.where(possible, -gains, jnp.inf).ravel(), jnp.arange(partners.size, dtype=jnp.int32)
+    )
+
+    def wanted(walk: tuple[Array, Array, Array, Array]) -> Array:
+        at, count, _, _ = walk
+        loss = take(losses, at)  # the last entry is never possible, so the walk ends in range
+        return (count < quota) & (loss < jnp.where(num_blocks - count > max_blocks, jnp.inf, 0))
+
+    def consider(walk: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        at, count, mates, forced = walk
+        first, second = take(ranked, at) // _PARTNERS, take(partners.ravel(), take(ranked, at))
+        free = (take(mates, first) == first) & (take(mates, second) == second)
+        mates = jnp.where(free & ((blocks == first) | (blocks == second)), first + second - blocks, mates)
+        return at + 1, count + free, mates, forced | (free & (take(losses, at) > 0))
+
+    _, count, mates, forced = lax.while_loop(wanted, consider, (jnp.int32(0), jnp.int32(0), blocks, False))
+    kept = occupied & (blocks <= mates)
+    renumbering = jnp.sum(kept[None] & (blocks[None] < jnp.minimum(blocks, mates)[:, None]), axis=1, dtype=jnp.int32)
+    more = (count >= quota) | ((count > 0) & (num_blocks - count > max_blocks))
+    return Merges(score, renumbering, count, more, forced)
+
+
+def _likely_partners(model: Model, counts: Counts) -> Int[Array, "k partners"]:
+    """For each block, those whose edges go most nearly to the same places.
+
+    A merge loses about the squared Hellinger distance between two rows of rates, times the harmonic mean of their
+    exposures. One matrix product gives that for all pairs, where exact gains would take K^3 logarithms.
+    """
+    arcs = counts.arcs.astype(jnp.float32)
+    degrees = arcs.sum(1)
+    exposure = jnp.maximum(model.exposure(counts.sizes.astype(jnp.float32), degrees), 1e-3)
+    roots = jnp.sqrt(arcs / exposure[:, None])
+    norms = degrees / exposure
+    distances = norms[:, None] + norms[None] - 2 * matmul(roots, roots.T)
+    losses = distances * exposure[:, None] * exposure[None] / (exposure[:, None] + exposure[None])
+    others = (counts.sizes > 0)[None] & ~jnp.eye(len(arcs), dtype=bool)
+    return lax.top_k(jnp.where(others, -losses, -jnp.inf), _PARTNERS)[1]
+
+
+def _score_and_gains(
+    model: Model, graph: Graph, stats: Statistics, partners: Int[Array, "k partners"]
+) -> tuple[Float[Array, ""], Float[Array, "k partners"]]:
+    """The partition's score, and its exact change on merging each block with each of its partners."""
+    blocks = jnp.arange(len(partners), dtype=jnp.int32)
+    # Each block is also paired with nothing, in column 0, so that one formula gives the terms before and after.
+    partners = jnp.concatenate([blocks[:, None], partners], axis=1)
+    merging = jnp.arange(partners.shape[1]) > 0
+    link = blocks[:, None] * len(blocks) + partners
+
+    def united(values: Array) -> Array:
+        return values[:, None] + jnp.where(merging.reshape(-1, *[1] * (values.ndim - 1)), take(values, partners), 0)
+
+    def inside(matrix: Array) -> Array:
+        return united(jnp.diagonal(matrix)) + jnp.where(merging[None], take(matrix.ravel(), link), 0)
+
+    own = blocks[:, None, None] == blocks[None, None]
+    absorbed = partners[..., None] == blocks[None, None]
+    edges, pairs = (
+        jnp.where(own, inside(matrix)[..., None], jnp.where(absorbed, 0, united(matrix)))
+        for matrix in (stats.edges, stats.pairs)
+    )
+    rows = jax.tree.map(lambda terms: terms.sum(-1), model.pair_terms(edges, pairs, own))
+    # Two rows share the term of their link; the sum of all rows holds every term twice, but those on the diagonal.
+    links = model.pair_terms(take(stats.edges.ravel(), link), take(stats.pairs.ravel(), link), ~merging[None])
+
+    def after_merging(rows: Array, links: Array) -> Array:
+        total = (rows[:, 0] + links[:, 0]).sum() / 2
+        return total + jnp.where(merging[None], rows - rows[:, :1] - take(rows[:, 0], partners) + links, 0)
+
+    sizes = united(stats.sizes)
+    by_block = model.block_terms(sizes, united(stats.degrees)) + model.blocks.block_terms(sizes)
+    block_changes = jnp.where(merging[None], by_block - by_block[:, :1] - take(by_block[:, 0], partners), 0)
+    num_blocks = jnp.maximum(stats.num_blocks - merging, 1)
+    scores = (
+        model.collapse(jax.tree.map(after_merging, rows, links), num_blocks[None], graph)
+        + model.blocks.normaliser(model.blocks.fewest_components(num_blocks), graph.num_nodes)[None]
+        + block_changes
+    )
+    return scores[0, 0] + by_block[:, 0].sum(), scores[:, 1:] - scores[0, 0]

@@ -1,0 +1,105 @@
+"""Moving nodes, and small groups of nodes, between blocks."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from sbmjax.estimators.search.noise import Seed, fold, random_bits, shuffled, uniform, unshuffled
+from sbmjax.graphs.adjacency import Adjacency
+from sbmjax.graphs.graph import Graph
+from sbmjax.models.base import Model
+from sbmjax.models.statistics import Counts
+from sbmjax.support.indexing import raise_to, sum_by, take
+
+TILE = 32  # blocks scored at a time; the width of a search is a multiple of it
+_NOISE_ROWS = 1024
+_LARGEST_GROUP = 0.1  # as a share of either block's degree; beyond it the kernel's linear scores mislead
+_WORST_MOVE = 16.0  # in nats
+
+
+def gumbel_table(seed: Seed) -> Float[Array, "rows tile"]:
+    """Noise to be read a row at a time, which is cheaper than drawing it for every node and block."""
+    return -jnp.log(-jnp.log(uniform(seed, _NOISE_ROWS * TILE))).reshape(_NOISE_ROWS, TILE)
+
+
+def sweep(
+    model: Model,
+    graph: Graph,
+    labels: Int[Array, "n"],
+    counts: Counts,
+    *,
+    noise: Float[Array, "rows tile"],
+    share: Float[Array, ""],
+    reach: Int[Array, ""],
+    seed: Seed,
+) -> Int[Array, "n"]:
+    """Let a random `share` of the groups each take the block with the highest score plus `noise`.
+
+    Groups are single nodes when `reach` is 0. All move at once and on the same statistics, so this is a heuristic and
+    no sampler. The last block must be empty.
+    """
+    adjacency, size, width = graph.adjacency, graph.size, len(counts.sizes)
+    stats = counts.statistics(jnp.float32)
+    join, stay = (model.kernel(stats, counted=counted) for counted in (False, True))
+    groups = _leaders(adjacency, labels, reach, fold(seed, 0))
+
+    # An edge inside a group moves with it. Like a spare slot, it reads the zeros that the last block is given.
+    inside = adjacency.at_neighbors(groups) == adjacency.at_owners(groups)
+    neighbor_blocks = jnp.where(inside, width - 1, adjacency.at_neighbors(labels))
+    in_use = jnp.arange(width) < width - 1
+    degrees = adjacency.degrees.astype(jnp.float32)
+    node_exposure = model.exposure(jnp.ones_like(degrees), degrees)
+    by_node = jnp.stack([jnp.ones_like(degrees), degrees, node_exposure, node_exposure**2], 1)
+    members, group_degrees, exposure, squares = sum_by(groups, by_node, size).T
+    inner_edges = adjacency.total((inside & adjacency.is_edge).astype(jnp.float32), groups) / 2
+    features = exposure, members, inner_edges, (exposure**2 - squares) / 2
+
+    join_slopes = jnp.stack(
+        [
+            join.linear,
+            jnp.where(stats.sizes > 0, join.constant + model.blocks.log_weights(stats.sizes), -1e20),
+            jnp.diagonal(join.edge),
+            join.pair,
+        ]
+    )
+    stay_constant = stay.constant + model.blocks.log_weights(jnp.maximum(stats.sizes - 1, 0))
+    stay_slopes = take(jnp.stack([stay.linear, stay_constant, jnp.diagonal(stay.edge), stay.pair], 1), labels).T
+    stay_edges = take(jnp.where(in_use[None], stay.edge, 0).ravel(), adjacency.at_owners(labels) * width + neighbor_blocks)
+    staying = adjacency.total(stay_edges, groups) + sum(map(jnp.multiply, features, stay_slopes))
+    join_edges = jnp.where(in_use[:, None], join.edge.T, 0)
+    bits = random_bits(fold(seed, 1), size)
+
+    def best_so_far(tile: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        edges, slopes = (lax.dynamic_slice_in_dim(table, tile * TILE, TILE, 1) for table in (join_edges, join_slopes))
+        scores = adjacency.total_rows(edges, neighbor_blocks, groups) - staying[:, None]
+        scores += sum(feature[:, None] * slope[None] for feature, slope in zip(features, slopes, strict=True))
+        offsets = jnp.arange(TILE, dtype=jnp.int32)[None]
+        scores = jnp.where(tile * TILE + offsets == labels[:, None], 0, scores)
+        scores += take(noise, (bits.astype(jnp.int32) + tile) & (_NOISE_ROWS - 1))
+        # Positive floats sort as their bits do. With the offset in the lowest bits, one `max` does the work of
+        # `argmax` at a tenth of its cost.
+        packed = (lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32) & -TILE | offsets).max(1)
+        return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], tile * TILE + (packed & (TILE - 1)), best[1])
+
+    tiles = jnp.where(stats.sizes > 0, jnp.arange(width, dtype=jnp.int32), 0).max() // TILE + 1
+    _, chosen = lax.fori_loop(jnp.int32(0), tiles, best_so_far, (jnp.zeros_like(labels), labels))
+    room = _LARGEST_GROUP * jnp.minimum(take(stats.degrees, labels), take(stats.degrees, chosen))
+    moving = ((bits >> 16).astype(jnp.float32) < share * 2**16) & ((members == 1) | (group_degrees < room))
+    return take(jnp.where(moving, chosen, labels), groups)
+
+
+def _leaders(adjacency: Adjacency, labels: Int[Array, "n"], reach: Int[Array, ""], seed: Seed) -> Int[Array, "n"]:
+    """For each node, the one of highest random rank within `reach` steps inside its block.
+
+    Nodes with one leader form a group: a clique, say, or a node and its leaves, none of which could leave alone.
+    """
+
+    def spread(_: Array, ranks: Array) -> Array:
+        alike = adjacency.at_neighbors(labels) == adjacency.at_owners(labels)
+        first, *rest = jnp.where(alike, adjacency.at_neighbors(ranks), 0)
+        for slot in rest:
+            first = jnp.maximum(first, slot)
+        return raise_to(ranks, adjacency.owners, first)
+
+    ranks = shuffled(seed, jnp.arange(adjacency.size, dtype=jnp.int32))
+    return unshuffled(seed, lax.fori_loop(jnp.int32(0), reach, spread, ranks))

@@ -1,0 +1,77 @@
+"""A start for weak structure, which no split into two can reach although a split into several pays.
+
+The negative eigenvalues of the Bethe Hessians (r^2 - 1) I + D -/+ r A count the blocks of a sparse graph down to the
+detection threshold (Saade, Krzakala and Zdeborova, "Spectral clustering of graphs with the Bethe Hessian"). With
+W = ((r^2 - 1) I + D) / r, those of both matrices are the eigenvalues of W^(-1/2) A W^(-1/2) outside [-1, 1]: just the
+ones that the Chebyshev recurrence amplifies.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from sbmjax.estimators.search.noise import seed_of, uniform
+from sbmjax.graphs.graph import Graph
+from sbmjax.support.indexing import sum_by
+from sbmjax.support.precision import matmul
+
+MOST_BLOCKS = 16
+_CHEBYSHEV_STEPS = 64
+_CLUSTERING_STEPS = 12
+
+
+@jax.jit
+def spectral_labels(
+    graph: Graph, max_blocks: Int[Array, ""], *, key: PRNGKeyArray
+) -> tuple[Int[Array, "n"], Int[Array, ""]]:
+    """Labels, and the number of blocks that the spectrum shows."""
+    magnitudes, vectors = _outliers(graph, key)
+    count = jnp.clip(jnp.sum(magnitudes > 1, dtype=jnp.int32), 1, max_blocks)
+    rank = jnp.sum(magnitudes[None] > magnitudes[:, None], axis=1)
+    points = jnp.where((rank < count)[None], vectors, 0)
+    return _cluster(_unit_rows(points), count, graph.adjacency.degrees > 0), count
+
+
+def _outliers(graph: Graph, key: PRNGKeyArray) -> tuple[Float[Array, "k"], Float[Array, "n k"]]:
+    """The absolute Ritz values, and the vectors, of a subspace that holds the outlying eigenvectors."""
+    degrees = graph.adjacency.degrees.astype(jnp.float32)
+    branching = jnp.maximum((degrees**2).sum() / jnp.maximum(degrees.sum(), 1) - 1, 1.1)
+    scale = jnp.sqrt(jnp.sqrt(branching) / (branching - 1 + degrees))[:, None]
+
+    def product(vectors: Array) -> Array:
+        return scale * graph.adjacency.neighbor_sum(scale * vectors)
+
+    def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        following = 2 * product(pair[0]) - pair[1]
+        squares, axes = jnp.linalg.eigh(matmul(following.T, following))
+        whitening = axes * lax.rsqrt(jnp.maximum(squares, 1e-6 * squares[-1] + 1e-20))[None]
+        return matmul(following, whitening), matmul(pair[0], whitening)
+
+    start = uniform(seed_of(key), graph.size * MOST_BLOCKS).reshape(graph.size, MOST_BLOCKS) - 0.5
+    start = jnp.where(degrees[:, None] > 0, start, 0)
+    basis, _ = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, (start, jnp.zeros_like(start)))
+    values, axes = jnp.linalg.eigh(matmul(basis.T, product(basis)))
+    return jnp.abs(values), matmul(basis, axes)
+
+
+def _cluster(points: Float[Array, "n k"], count: Int[Array, ""], eligible: Bool[Array, "n"]) -> Int[Array, "n"]:
+    """Spherical k-means, from centres that are each as far as can be from the earlier ones."""
+
+    def similarities(centres: Array, placed: Array) -> Array:
+        return jnp.where((jnp.arange(MOST_BLOCKS) < placed)[None], matmul(points, centres.T), -2)
+
+    def place(number: Array, centres: Array) -> Array:
+        nearness = jnp.where(eligible, similarities(centres, number).max(1), 2)
+        return centres.at[number].set(points[jnp.argmin(nearness)])
+
+    def improve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        labels = lax.argmax(similarities(carry[1], count), 1, jnp.int32)
+        return labels, _unit_rows(sum_by(labels, points, MOST_BLOCKS))
+
+    centres = lax.fori_loop(jnp.int32(0), count, place, jnp.zeros((MOST_BLOCKS, MOST_BLOCKS), points.dtype))
+    return lax.fori_loop(0, _CLUSTERING_STEPS, improve, (jnp.zeros(len(points), jnp.int32), centres))[0]
+
+
+def _unit_rows(rows: Float[Array, "n k"]) -> Float[Array, "n k"]:
+    return rows * lax.rsqrt((rows**2).sum(1, keepdims=True) + 1e-30)

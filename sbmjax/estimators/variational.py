@@ -1,0 +1,171 @@
+"""Variational Bayes that finds the number of blocks."""
+
+from dataclasses import replace
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from sbmjax.estimators import assembly, mean_field, spectral
+from sbmjax.estimators.driver import Driver
+from sbmjax.estimators.mean_field import MeanField
+from sbmjax.estimators.posterior import Posterior
+from sbmjax.estimators.protocol import IterativeEstimator
+from sbmjax.estimators.search.rounds import search
+from sbmjax.graphs.graph import Graph, require_graph
+from sbmjax.models.arguments import require_width
+from sbmjax.models.base import Model, require_model
+from sbmjax.support.limits import MAX_BLOCKS, require_count
+from sbmjax.support.status import Status
+from sbmjax.support.tracing import as_key, as_parameter, is_traced, namespace
+
+DEFAULT_CAPACITY = 32
+# The spectral start is tried when the search has found few blocks, large ones, and is not sure of them.
+_FEW_BLOCKS, _LARGE_BLOCK, _SURE = 12, 50, 0.99
+
+
+class VariationalState(eqx.Module):
+    mean_field: MeanField
+    rounds: Int[Array, ""]
+    status: Int[Array, ""]  # of the search
+
+
+class Variational(IterativeEstimator):
+    """Mean-field variational Bayes, for the number of components with the highest bound that it can find.
+
+    `init` searches for the blocks and their number, and each `step` improves the memberships without lowering the
+    ELBO. Mean field is overconfident, so take its uncertainty as approximate.
+
+    Args:
+        capacity: The columns of `membership`, and so the most blocks. The default is the most that a finite prior
+            allows, or else 32. `sbmjax.fit` adds columns as they are needed; under `jit`, a graph with more blocks
+            gives the status `CAPACITY_REACHED`.
+        tolerance: The gain in the ELBO, in nats a node, below which a step has converged.
+        max_steps: The most mean-field steps.
+        max_rounds: The most rounds of splits and merges.
+    """
+
+    capacity: int | None = eqx.field(static=True)
+    tolerance: float = eqx.field(static=True)
+    max_steps: int = eqx.field(static=True)
+    max_rounds: int = eqx.field(static=True)
+
+    def __init__(
+        self, capacity: int | None = None, *, tolerance: float = 5e-4, max_steps: int = 500, max_rounds: int = 200
+    ) -> None:
+        self.capacity = None if capacity is None else require_count(capacity, "capacity")
+        self.tolerance = float(as_parameter(tolerance, "tolerance"))
+        self.max_steps = require_count(max_steps, "max_steps")
+        self.max_rounds = require_count(max_rounds, "max_rounds", least=2)
+
+    def init(self, model: Model, graph: Graph, *, key: PRNGKeyArray, driver: Driver = Driver()) -> VariationalState:  # noqa: B008
+        require_model(model)
+        require_graph(graph)
+        key = as_key(key)
+        model, graph = _constant((model, graph))
+        allowed = model.blocks.max_components(graph.size)
+        width = require_width(graph, self._first_width(model, graph, driver))
+        max_blocks = min(allowed, graph.size, MAX_BLOCKS if driver.may_resize else width)
+        found = search(model, graph, key=key, max_blocks=max_blocks, max_rounds=self.max_rounds, driver=driver)
+        if driver.may_resize:
+            needed = next(count for count in model.blocks.components or [found.best.num_blocks] if count >= found.best.num_blocks)
+            width = require_width(graph, max(width, _round_up_width(int(needed))))
+
+        xp = namespace(found)
+        crowded = xp.asarray(found.crowded) & (max_blocks < min(allowed, graph.size))
+        status = xp.where(crowded, Status.CAPACITY_REACHED, xp.where(found.settled, Status.OK, Status.OUT_OF_STEPS))
+        field = mean_field.start(model, graph, found.best.labels, found.best.num_blocks, width)
+        state = VariationalState(field, found.rounds, status.astype(np.int32))  # type: ignore[arg-type]
+        state = self.step(model, graph, state, key=key)
+        if graph.size < _LARGE_BLOCK or max_blocks == 1:
+            return state
+        return self._try_spectral_start(model, graph, state, found.best.num_blocks, min(max_blocks, width), key, driver)
+
+    def step(self, model: Model, graph: Graph, state: VariationalState, *, key: PRNGKeyArray) -> VariationalState:
+        return replace(state, mean_field=mean_field.step(*_constant((model, graph)), state.mean_field, self.tolerance))
+
+    def done(self, state: VariationalState) -> Bool[Array, ""]:
+        xp, field = namespace(state), state.mean_field
+        return xp.asarray(field.converged) | (xp.asarray(field.steps) >= self.max_steps)
+
+    def finish(self, model: Model, graph: Graph, state: VariationalState) -> Posterior:
+        return Posterior(model, graph, **_results(model, graph, state), evidence_kind="lower bound", method="Variational")
+
+    def blocks_in(self, state: VariationalState) -> Int[Array, ""]:
+        return state.mean_field.components
+
+    def _first_width(self, model: Model, graph: Graph, driver: Driver) -> int:
+        fewest, most = model.blocks.min_components, model.blocks.max_components(graph.size)
+        if driver.may_resize:
+            return _round_up_width(max(fewest, self.capacity or 1))
+        if self.capacity is None:
+            return min(most, DEFAULT_CAPACITY) if model.blocks.components is None else most
+        if self.capacity < fewest:
+            raise ValueError(f"capacity={self.capacity} cannot hold the model's {fewest} components. Raise capacity=.")
+        return self.capacity
+
+    def _try_spectral_start(
+        self,
+        model: Model,
+        graph: Graph,
+        state: VariationalState,
+        num_blocks: Int[Array, ""],
+        max_blocks: int,
+        key: PRNGKeyArray,
+        driver: Driver,
+    ) -> VariationalState:
+        """Where the spectrum shows more blocks than the search found, refine both starts and keep the better."""
+
+        def refined(state: VariationalState) -> VariationalState:
+            step = partial(self.step, model, graph, key=key)
+            return driver.loop(step, self.done, state, stage="trying a spectral start", blocks=self.blocks_in)
+
+        def look(state: VariationalState) -> VariationalState:
+            labels, count = spectral.spectral_labels(graph, np.int32(min(max_blocks, spectral.MOST_BLOCKS)), key=key)
+
+            def compete(state: VariationalState) -> VariationalState:
+                field = mean_field.start(model, graph, labels, count, state.mean_field.membership.shape[1])
+                rival, state = refined(replace(state, mean_field=field)), refined(state)
+                return _better(rival, state)
+
+            return driver.when(namespace(count, num_blocks).greater(count, num_blocks), compete, state)
+
+        field, xp = state.mean_field, namespace(state, graph)
+        blocks = xp.asarray(num_blocks)
+        few_and_large = (blocks < min(_FEW_BLOCKS, max_blocks)) & (blocks * _LARGE_BLOCK <= graph.num_nodes)
+
+        def look_if_unsure(state: VariationalState) -> VariationalState:
+            agreement = xp.einsum("ik,ik->i", field.membership, field.target).sum() / graph.num_nodes
+            return driver.when((blocks == 1) | (agreement < _SURE), look, state)
+
+        return driver.when(few_and_large, look_if_unsure, state)
+
+
+def _constant[T](tree: T) -> T:
+    """The evidence is differentiated at the optimum, so no gradient has to pass through the loops."""
+    return lax.stop_gradient(tree) if is_traced(tree) else tree
+
+
+def _round_up_width(components: int) -> int:
+    """Few widths, so that fits share compiled code; each a multiple of the processor's vector length."""
+    return 16 if components <= 16 else -(-components // 32) * 32
+
+
+@jax.jit
+def _better(first: VariationalState, second: VariationalState) -> VariationalState:
+    wins = first.mean_field.bound > second.mean_field.bound
+    return jax.tree.map(partial(jnp.where, wins), first, second)
+
+
+@jax.jit
+def _results(model: Model, graph: Graph, state: VariationalState) -> assembly.Fields:
+    field = state.mean_field
+    results = assembly.of_membership(model, graph, field.membership, field.components, largest_first=True)
+    run = jnp.where((state.status == Status.OK) & ~field.converged, Status.OUT_OF_STEPS, state.status)
+    results["status"] = jnp.where(results["status"] == Status.OK, run, results["status"]).astype(jnp.int32)
+    results["diagnostics"] |= {"rounds": state.rounds, "steps": field.steps}
+    return results

@@ -1,0 +1,112 @@
+"""`fit`: the door from whatever a user has to a checked `Posterior`."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+lazy from tqdm import tqdm
+
+from sbmjax.estimators.driver import Driver
+from sbmjax.estimators.posterior import Posterior
+from sbmjax.estimators.protocol import Estimator, IterativeEstimator
+from sbmjax.estimators.variational import Variational
+from sbmjax.graphs.buckets import pad_to_bucket
+from sbmjax.graphs.convert import as_graph
+from sbmjax.graphs.graph import Graph, require_graph
+from sbmjax.models.base import Model, require_model
+from sbmjax.support.status import Status
+from sbmjax.support.tracing import as_key, is_compiling, is_traced
+
+_SECONDS_BEFORE_PROGRESS = 2
+
+
+def fit(
+    model: Model, graph: Any, estimator: Estimator | None = None, *, key: PRNGKeyArray, progress: bool | None = None
+) -> Posterior:
+    """Find a graph's blocks, their number, and how sure each node's block is.
+
+    Unlike an estimator's own `fit`, this converts its input, shares compiled code between graphs of similar size,
+    makes room for as many blocks as turn up, and raises or warns when something went wrong.
+
+    Args:
+        model: What is assumed. `DegreeCorrected()` suits most real networks.
+        graph: Whatever `as_graph` accepts.
+        estimator: How to compute. The default is `Variational()`.
+        key: A JAX random key. The same key gives the same result.
+        progress: Whether to show the progress of a long fit on standard error. By default, if that is a terminal.
+
+    >>> import networkx as nx
+    >>> from sbmjax import BlockModel
+    >>> fit(BlockModel(), nx.barbell_graph(8, 0), key=jax.random.key(0)).labels.tolist()
+    [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
+    """
+    require_model(model)
+    estimator = Variational() if estimator is None else estimator
+    if isinstance(estimator, type) or not isinstance(estimator, Estimator):
+        raise TypeError(f"estimator must be an object with a fit method, such as Variational(); got {estimator!r}.")
+    graph, key = as_graph(graph), as_key(key)
+    require_graph(graph)
+    if is_traced(model, graph, key) or is_compiling():
+        return estimator.fit(model, graph, key=key)
+    _check(graph.status)
+    if isinstance(estimator, IterativeEstimator):
+        with _progress_bar(sys.stderr.isatty() if progress is None else progress) as report:
+            padded = estimator.fit(model, pad_to_bucket(graph), key=key, driver=Driver(may_resize=True, report=report))
+        posterior = _trimmed(padded, graph, getattr(estimator, "capacity", None) or 0)
+    else:
+        posterior = estimator.fit(model, graph, key=key)
+        if not isinstance(posterior, Posterior):
+            raise TypeError("An estimator's fit must return a Posterior; see Posterior.from_membership and from_draws.")
+    return replace(posterior, graph=graph, status=_check(posterior.status))
+
+
+def _check(code: Array) -> Any:
+    """Warn of a result that may be poor, and refuse one that would be wrong."""
+    status = Status(int(code))
+    if status in (Status.OUT_OF_STEPS, Status.CAPACITY_REACHED):
+        warnings.warn(f"The fit may be poor: {status.message}.", RuntimeWarning, stacklevel=3)
+    elif status != Status.OK:
+        raise ValueError(f"The fit failed: {status.message}.")
+    return status
+
+
+def _trimmed(posterior: Posterior, graph: Graph, capacity: int) -> Posterior:
+    """Without padded nodes or unused columns. The slices are NumPy's, since JAX would compile one for each shape."""
+    width = max(capacity, int(posterior.diagnostics.get("components", posterior.membership.shape[1])))
+
+    def cut_to(length: int) -> Callable[..., Array]:
+        return lambda array, *axes: jax.device_put(
+            np.asarray(array)[tuple(slice(length if axis in axes else None) for axis in range(array.ndim))]
+        )
+
+    nodes, blocks = cut_to(graph.size), cut_to(width)
+    return replace(
+        posterior,
+        distribution=posterior.distribution.cut(nodes, blocks),
+        labels=nodes(posterior.labels, 0),
+        num_blocks_probs=cut_to(max(posterior.model.blocks.max_components(graph.size), width) + 1)(
+            posterior.num_blocks_probs, 0
+        ),
+        connectivity=blocks(posterior.connectivity, 0, 1),
+    )
+
+
+@contextmanager
+def _progress_bar(shown: bool) -> Iterator[Callable[[str, int], None] | None]:
+    if not shown:
+        yield None
+        return
+    with tqdm(bar_format="{desc} [step {n}, {elapsed}]", delay=_SECONDS_BEFORE_PROGRESS, leave=False) as bar:
+
+        def report(stage: str, num_blocks: int) -> None:
+            bar.set_description_str(f"{stage}: {num_blocks} blocks", refresh=False)
+            bar.update()
+
+        yield report

@@ -1,0 +1,1 @@
+"""The `Graph` pytree, its neighbour sums, and the ways to get one."""

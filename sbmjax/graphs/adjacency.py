@@ -1,0 +1,125 @@
+"""The edge layout behind every neighbour sum."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int, Shaped
+
+from sbmjax.support.indexing import sum_by, take
+from sbmjax.support.tracing import namespace
+
+SLOTS_PER_CHUNK = 4
+
+
+class Adjacency(eqx.Module):
+    """Each node's neighbours, cut into chunks of equal length.
+
+    A sum over neighbours is then a few gathers added up, and one short scatter over chunks: several times faster than
+    a scatter over edges, and a hub wastes no more room than a leaf. A spare slot points back at its owner, so every
+    index is in range, and `is_edge` tells it from an edge.
+    """
+
+    neighbors: Int[Array, "slot chunk"]
+    owners: Int[Array, "chunk"]
+    offsets: Int[Array, "n+1"]  # the degrees of all earlier nodes, added up
+
+    @classmethod
+    def from_sorted_arcs(cls, sources: Any, targets: Any, num_nodes: int, num_chunks: int | None = None) -> Adjacency:
+        """Lay out both directions of every edge, sorted by source. Arcs from `num_nodes` are padding.
+
+        Traced arcs need `num_chunks`, an upper bound.
+        """
+        xp = namespace(sources, targets)
+        offsets = xp.searchsorted(sources, xp.arange(num_nodes + 1, dtype=sources.dtype)).astype(np.int32)
+        chunk_counts = -(-xp.diff(offsets) // SLOTS_PER_CHUNK)
+        first_chunks = (xp.cumsum(chunk_counts) - chunk_counts).astype(np.int32)
+        if num_chunks is None:
+            num_chunks = round_up(int(chunk_counts.sum()))
+        # Spare chunks go to the last node.
+        fixed_length = {} if xp is np else {"total_repeat_length": num_chunks}
+        chunk_counts = xp.diff(first_chunks, append=np.int32(num_chunks))
+        owners = xp.repeat(xp.arange(num_nodes, dtype=np.int32), chunk_counts, **fixed_length)
+        chunk_starts = offsets[owners] + (xp.arange(num_chunks, dtype=np.int32) - first_chunks[owners]) * SLOTS_PER_CHUNK
+        arcs = chunk_starts + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
+        found = xp.take(xp.append(targets, np.int32(0)), arcs, mode="clip")
+        return cls(xp.where(arcs < offsets[1:][owners], found, owners), owners, offsets)
+
+    @classmethod
+    def from_mask(cls, linked: Bool[Array, "n n"]) -> Adjacency:
+        """Give every pair a slot, which needs no sorting and no bound on the number of edges."""
+        xp = namespace(linked)
+        nodes = xp.arange(len(linked), dtype=np.int32)
+        columns = xp.pad(nodes, (0, -len(nodes) % SLOTS_PER_CHUNK))
+        linked = xp.pad(linked, ((0, 0), (0, len(columns) - len(nodes))))
+        neighbors = xp.where(linked, columns, nodes[:, None]).reshape(-1, SLOTS_PER_CHUNK).T
+        offsets = xp.pad(xp.cumsum(linked.sum(1)), (1, 0)).astype(np.int32)
+        return cls(neighbors, xp.repeat(nodes, len(columns) // SLOTS_PER_CHUNK), offsets)
+
+    @property
+    def size(self) -> int:
+        """The number of nodes, padding included."""
+        return self.offsets.shape[-1] - 1
+
+    @property
+    def num_chunks(self) -> int:
+        return self.owners.shape[-1]
+
+    @property
+    def degrees(self) -> Int[Array, "n"]:
+        return self.offsets[..., 1:] - self.offsets[..., :-1]
+
+    @property
+    def is_edge(self) -> Bool[Array, "slot chunk"]:
+        return self.neighbors != self.owners[None]
+
+    def at_neighbors(self, values: Shaped[Array, "n"]) -> Shaped[Array, "slot chunk"]:
+        return take(values, self.neighbors)
+
+    def at_owners(self, values: Shaped[Array, "n"]) -> Shaped[Array, "slot chunk"]:
+        return lax.broadcast(take(values, self.owners), (SLOTS_PER_CHUNK,))
+
+    def total(
+        self, values: Shaped[Array, "slot chunk"], groups: Int[Array, "n"] | None = None
+    ) -> Shaped[Array, "n"]:
+        """Add up a value per slot, for each owner or for each group of owners."""
+        return self._total_of_slots(list(values), groups)
+
+    def total_rows(
+        self, table: Shaped[Array, "rows *item"], index: Int[Array, "slot chunk"], groups: Int[Array, "n"] | None = None
+    ) -> Shaped[Array, "n *item"]:
+        """`total(table[index])`, without holding a row per slot."""
+        return self._total_of_slots([take(table, slot) for slot in index], groups)
+
+    def neighbor_sum(self, values: Shaped[Array, "n *item"]) -> Shaped[Array, "n *item"]:
+        """The adjacency matrix times `values`."""
+        with_zero_row = jnp.concatenate([values, jnp.zeros_like(values[:1])])
+        return self.total_rows(with_zero_row, jnp.where(self.is_edge, self.neighbors, self.size))
+
+    def padded(self, size: int, num_chunks: int) -> Adjacency:
+        """The same edges, with isolated nodes and spare chunks added."""
+        xp = namespace(self)
+        spare = (0, num_chunks - self.num_chunks)
+        return Adjacency(
+            xp.pad(xp.asarray(self.neighbors), ((0, 0), spare), constant_values=size - 1),
+            xp.pad(xp.asarray(self.owners), spare, constant_values=size - 1),
+            xp.pad(xp.asarray(self.offsets), (0, size - self.size), mode="edge"),
+        )
+
+    def _total_of_slots(self, slots: list[Array], groups: Array | None) -> Array:
+        # Added one by one, the slots fuse into a single loop; a reduction over their axis is several times slower.
+        owners = self.owners if groups is None else take(groups, self.owners)
+        return sum_by(owners, sum(slots[1:], slots[0]), self.size)
+
+
+def most_chunks(num_nodes: int, num_arcs: int) -> int:
+    """An upper bound on the chunks that any graph of this size fills."""
+    return max(1, (num_arcs + (SLOTS_PER_CHUNK - 1) * min(num_nodes, num_arcs)) // SLOTS_PER_CHUNK)
+
+
+def round_up(length: int) -> int:
+    """The next of eight lengths an octave, so that arrays of similar length share compiled code."""
+    step = max(8, 1 << max(length.bit_length() - 4, 0))
+    return max(1, -(-length // step)) * step

@@ -1,0 +1,314 @@
+"""The `Graph` pytree."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Scalar
+
+lazy import networkx as nx
+lazy from scipy import sparse
+
+from sbmjax.graphs.adjacency import Adjacency, most_chunks
+from sbmjax.support.limits import UnsupportedError, require_count, require_graph_size
+from sbmjax.support.precision import matmul
+from sbmjax.support.status import Status
+from sbmjax.support.tracing import as_array, is_traced, namespace
+
+# How far a relaxed matrix may stray from symmetry and from [0, 1]: enough for a finite difference, not for a weight.
+_RELAXED_SLACK = 0.02
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is known of a graph besides its edges: the names of its nodes, and what was left out on the way in."""
+
+    names: Sequence[Hashable] | None = None
+    self_loops: int = 0
+    repeats: int = 0
+    unused_weights: str | None = None
+
+    @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        return {name: position for position, name in enumerate(self.names or ())}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = {
+            f"{counted(self.self_loops, 'self-loop')} dropped": self.self_loops,
+            f"{counted(self.repeats, 'repeated edge')} merged": self.repeats,
+            f"weights in {self.unused_weights} unused": self.unused_weights,
+        }
+        return [note for note, applies in notes.items() if applies]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A simple undirected graph, as a pytree. Get one from `read_graph`, `as_graph` or `Graph.from_edges`.
+
+    Node names are no part of the pytree, or every graph would compile anew; a graph that comes out of a JAX
+    transformation has positions for names.
+    """
+
+    adjacency: Adjacency
+    matrix: Float[Array, "n n"] | None = None  # relaxed edge values, of which `adjacency` is the rounding
+    true_size: Int[Array, ""] | None = None  # set when the last nodes are padding
+    status: Int[Array, ""] = field(default_factory=lambda: np.zeros((), np.int32))  # type: ignore[assignment]
+    source: Source = field(default_factory=Source)
+
+    @classmethod
+    def from_edges(
+        cls,
+        edges: Int[ArrayLike, "m 2"] | Sequence[Sequence[int]],
+        num_nodes: int | None = None,
+        *,
+        directed: bool = False,
+        weights: ArrayLike | None = None,
+    ) -> Graph:
+        """A graph from pairs of node positions, 0 to n - 1. Self-loops are dropped and repeated edges merged.
+
+        Traced edges need `num_nodes`, and may be padded with self-loops; a position out of range then sets `status`.
+        """
+        if directed:
+            raise direction_error("directed=True was asked for")
+        pairs = _as_pairs(edges)
+        if weights is not None:
+            require_unit_weights(weights, "Leave weights= out")
+        if num_nodes is None:
+            if is_traced(pairs):
+                raise ValueError("Traced edges do not say how many nodes there are. Give num_nodes=.")
+            num_nodes = max(int(pairs.max()), 0) + 1 if len(pairs) else 0
+        num_nodes = require_count(num_nodes, "num_nodes", least=0)
+        require_graph_size(num_nodes, len(pairs))
+        return _from_traced_pairs(pairs, num_nodes) if is_traced(pairs) else _from_concrete_pairs(pairs, num_nodes)
+
+    @classmethod
+    def from_dense(cls, matrix: Float[ArrayLike, "n n"]) -> Graph:
+        """A relaxed graph: a symmetric matrix of edge values in [0, 1], which gradients reach. Its diagonal is ignored.
+
+        `as_graph` calls this for a traced matrix.
+        """
+        values = as_array(matrix)
+        require_square(values.shape)
+        xp = namespace(values)
+        values = xp.where(xp.eye(len(values), dtype=bool), 0, values).astype(float)
+        valid = xp.all((abs(values - 0.5) <= 0.5 + _RELAXED_SLACK) & (abs(values - values.T) <= _RELAXED_SLACK))
+        if not is_traced(valid) and not valid:
+            raise ValueError(
+                "A relaxed adjacency matrix must be symmetric, with entries in [0, 1] and no NaN. "
+                "For a weighted or directed matrix, use as_graph with weight=False or directed=False."
+            )
+        values = (values + values.T) / 2
+        status = xp.where(valid, Status.OK, Status.INVALID_GRAPH).astype(np.int32)
+        return cls(Adjacency.from_mask(values > 0.5), values, status=status)._on_device()
+
+    @classmethod
+    def stack(cls, graphs: Iterable[Graph]) -> Graph:
+        """Graphs padded to one shape and stacked along a new first axis, for `jax.vmap`."""
+        graphs = list(graphs)
+        if not graphs or not all(isinstance(graph, Graph) for graph in graphs):
+            raise TypeError("Graph.stack takes a list of at least one Graph. Convert each with as_graph first.")
+        if len({graph.matrix is None for graph in graphs}) > 1:
+            raise ValueError("Relaxed and ordinary graphs cannot be stacked together. Make all with Graph.from_dense.")
+        size = max(graph.size for graph in graphs)
+        num_chunks = max(graph.adjacency.num_chunks for graph in graphs)
+        padded = [graph.padded(size, num_chunks) for graph in graphs]
+        if all(graph.size == size and graph.true_size is None for graph in graphs):
+            padded = [replace(graph, true_size=None) for graph in padded]
+        return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *padded)._on_device()
+
+    @property
+    def size(self) -> int:
+        """The length of arrays that have a row per node: `num_nodes`, plus any padding."""
+        return self.adjacency.size
+
+    @property
+    def num_nodes(self) -> Any:
+        """An int; an array for a padded graph that is traced or stacked."""
+        return self.size if self.true_size is None else _as_int(self.true_size)
+
+    @property
+    def num_edges(self) -> Any:
+        """An int; an array for a graph that is traced or stacked. For a relaxed graph, the sum of its edge values."""
+        if self.matrix is not None:
+            return self.matrix.sum((-2, -1)) / 2
+        return _as_int(as_array(self.adjacency.offsets)[..., -1] // 2)
+
+    @property
+    def directed(self) -> bool:
+        return False
+
+    @property
+    def degrees(self) -> Array:
+        return self.adjacency.degrees if self.matrix is None else self.matrix.sum(-1)
+
+    @property
+    def node_mask(self) -> Bool[Array, "n"]:
+        """False for padding."""
+        return jnp.arange(self.size, dtype=jnp.int32) < self.num_nodes
+
+    @property
+    def names(self) -> Sequence[Hashable]:
+        """The name of each node, in the order that every array follows."""
+        return range(self.num_nodes) if self.source.names is None else self.source.names
+
+    def index(self, names: Any) -> Any:
+        """The position of one node, or an array of the positions of several, by name."""
+        positions = self.source.positions or {name: name for name in self.names}
+        names = names.tolist() if hasattr(names, "tolist") else names
+        try:
+            if isinstance(names, Hashable) and names in positions:
+                return positions[names]
+            if isinstance(names, str) or not isinstance(names, Iterable):
+                raise KeyError(names)
+            return np.array([positions[name] for name in names], np.int32)
+        except KeyError as missing:
+            raise KeyError(f"No node is named {missing}. Names look like {self.names[0]!r}; see graph.names.") from None
+
+    def neighbor_sum(self, values: Float[Array, "n *k"]) -> Float[Array, "n *k"]:
+        """The adjacency matrix times a vector or matrix."""
+        if values.shape[:1] != (self.size,):
+            raise ValueError(f"values must have a row for each of the {self.size} nodes; got shape {values.shape}.")
+        if self.matrix is None:
+            return self.adjacency.neighbor_sum(values)
+        values = jnp.asarray(values, jnp.result_type(values, 1.0))
+        return matmul(self.matrix.astype(values.dtype), values.reshape(self.size, -1)).reshape(values.shape)
+
+    def padded(self, size: int, num_chunks: int) -> Graph:
+        """The same graph in larger arrays. Padded nodes count for nothing."""
+        xp = namespace(self)
+        matrix = None if self.matrix is None else xp.pad(self.matrix, (0, size - self.size))
+        true_size = xp.asarray(self.num_nodes, np.int32)
+        return Graph(self.adjacency.padded(size, num_chunks), matrix, true_size, self.status)._on_device()
+
+    def hide(self, pairs: Any) -> Graph:
+        raise UnsupportedError("Unobserved pairs are not supported yet: every pair is an edge or a non-edge.")
+
+    def to_scipy(self) -> sparse.csr_array:
+        """The symmetric adjacency matrix."""
+        require_graph(self)
+        size = self.num_nodes
+        if self.matrix is not None:
+            return sparse.csr_array(np.asarray(self.matrix)[:size, :size])
+        adjacency = jax.device_get(self.adjacency)
+        columns = adjacency.neighbors.T[adjacency.is_edge.T]
+        return sparse.csr_array((np.ones(len(columns)), columns, adjacency.offsets[: size + 1].copy()), (size, size))
+
+    def to_networkx(self) -> nx.Graph:
+        """A NetworkX graph with the same names, in the same order."""
+        graph, names = nx.Graph(), self.names
+        graph.add_nodes_from(names)
+        graph.add_edges_from((names[i], names[j]) for i, j in zip(*sparse.triu(self.to_scipy()).coords, strict=True))
+        return graph
+
+    def describe(self) -> str:
+        """Its size, and what was left out of its source."""
+        if self.status.ndim or is_traced(self):
+            kind = f"stack of {self.status.shape[0]}" if self.status.ndim else "traced"
+            return f"{kind}, up to {counted(self.size, 'node')}"
+        problems = [Status(int(self.status)).message] if int(self.status) else []
+        sizes = f"{counted(self.num_nodes, 'node')}, {counted(round(self.num_edges), 'edge')}"
+        return "; ".join([sizes, *self.source.notes, *problems])
+
+    def __repr__(self) -> str:
+        return f"Graph({self.describe()})" if hasattr(self.status, "ndim") else object.__repr__(self)
+
+    def _on_device(self) -> Graph:
+        placed = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else _to_device(leaf), self)
+        return replace(placed, source=self.source)
+
+
+jax.tree_util.register_dataclass(Graph, ["adjacency", "matrix", "true_size", "status"], [], drop_fields=["source"])
+
+
+def require_graph(graph: object) -> None:
+    """Refuse anything but a single `Graph`."""
+    if not isinstance(graph, Graph):
+        raise TypeError(f"Expected a Graph, got {type(graph).__name__}. Convert it with as_graph first.")
+    if graph.status.ndim:
+        raise ValueError("This is a stack of graphs. Map over it with jax.vmap.")
+
+
+def require_square(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(
+            f"An adjacency matrix must be square; got shape {shape}. "
+            "For an array of pairs of node positions, use Graph.from_edges."
+        )
+    require_graph_size(shape[0])
+
+
+def require_unit_weights(weights: ArrayLike, remedy: str) -> None:
+    if is_traced(weights) or np.any(np.asarray(weights) != 1):
+        raise UnsupportedError(
+            f"Weights and counts on edges are not supported yet. {remedy} to treat every edge alike. "
+            "For a relaxed matrix with entries in [0, 1], use Graph.from_dense."
+        )
+
+
+def direction_error(cause: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"The graph is directed ({cause}), and directed graphs are not supported yet. "
+        "Pass directed=False to treat every arc as an undirected edge."
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _to_device(array: ArrayLike) -> Array:
+    with jax.ensure_compile_time_eval():  # a graph built under a caller's jit stays concrete
+        return jax.device_put(array)
+
+
+def _as_int(count: Any) -> Any:
+    return count if is_traced(count) or np.ndim(count) else int(count)
+
+
+def _as_pairs(edges: Any) -> Any:
+    pairs = as_array(edges)
+    if pairs.size == 0:
+        return np.zeros((0, 2), np.int32)
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise ValueError(f"edges must have shape (m, 2), a pair of node positions a row; got shape {pairs.shape}.")
+    if pairs.dtype.kind == "f" and not is_traced(pairs):
+        if not np.all(np.isfinite(pairs) & (pairs == np.round(pairs))):
+            raise ValueError("edges has NaN or fractional entries; node positions must be integers.")
+    elif pairs.dtype.kind not in "iu":
+        raise TypeError(f"edges must hold integer node positions; got {pairs.dtype}. Names go through as_graph.")
+    return pairs
+
+
+def _from_concrete_pairs(pairs: np.ndarray, num_nodes: int) -> Graph:
+    if len(pairs) and (pairs.min() < 0 or pairs.max() >= num_nodes):
+        culprit = pairs.min() if pairs.min() < 0 else pairs.max()
+        raise ValueError(
+            f"Node position {culprit} is out of range for {counted(num_nodes, 'node')}: positions run from 0 to "
+            f"{num_nodes - 1}. Raise num_nodes, or pass pairs of names to as_graph."
+        )
+    distinct = pairs[:, 0] != pairs[:, 1]
+    first, second = (pairs[:, end][distinct].astype(np.int64) for end in (0, 1))
+    arcs = np.concatenate([first << 32 | second, second << 32 | first])
+    arcs.sort()
+    arcs = arcs[np.diff(arcs, prepend=-1) != 0]
+    adjacency = Adjacency.from_sorted_arcs((arcs >> 32).astype(np.int32), arcs.astype(np.int32), num_nodes)
+    source = Source(self_loops=len(pairs) - len(first), repeats=len(first) - len(arcs) // 2)
+    return Graph(adjacency, source=source)._on_device()
+
+
+def _from_traced_pairs(pairs: Int[Array, "m 2"], num_nodes: int) -> Graph:
+    in_range = ((pairs >= 0) & (pairs < num_nodes)).all(1)
+    pairs = jnp.where((in_range & (pairs[:, 0] != pairs[:, 1]))[:, None], pairs.astype(jnp.int32), num_nodes)
+    sources, targets = lax.sort((pairs.ravel(), pairs[:, ::-1].ravel()), num_keys=2)
+    repeated = jnp.pad((sources[1:] == sources[:-1]) & (targets[1:] == targets[:-1]), (1, 0))
+    (kept,) = jnp.nonzero(~repeated, size=len(sources), fill_value=len(sources))
+    sources, targets = (ends.at[kept].get(mode="fill", fill_value=num_nodes) for ends in (sources, targets))
+    adjacency = Adjacency.from_sorted_arcs(sources, targets, num_nodes, most_chunks(num_nodes, len(sources)))
+    status: Scalar = jnp.where(in_range.all(), Status.OK, Status.INVALID_GRAPH).astype(jnp.int32)
+    return Graph(adjacency, status=status)

@@ -1,0 +1,1 @@
+"""Block models: their priors, their statistics, the densities they define, and simulation from them."""

@@ -1,0 +1,84 @@
+"""The planted partition model."""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Scalar
+
+from sbmjax.graphs.graph import Graph
+from sbmjax.models.exchangeable import ExchangeableModel, leave_out
+from sbmjax.models.families import Bernoulli, EdgePrior, as_edge_prior
+from sbmjax.models.priors import Blocks, Mixture, as_prior
+from sbmjax.models.statistics import Statistics, sum_over_block_pairs
+
+type Probability = ArrayLike | tuple[ArrayLike, ArrayLike] | None
+type Totals = tuple[tuple[Array, Array], tuple[Array, Array]]  # edges and pairs, inside blocks and between them
+
+
+class PlantedPartition(ExchangeableModel):
+    """One edge probability `p` inside blocks, and one `q` between them. Either may be the larger.
+
+    Args:
+        p, q: A number if it is known, a pair `(a, b)` for a Beta(a, b) prior, or None for Beta(1, 1). They are stored
+            as arrays, so a new value compiles nothing and gradients reach it.
+        blocks: The prior on partitions: a number of components, a range of them, None for any, or a `Mixture`.
+    """
+
+    p: Scalar | EdgePrior
+    q: Scalar | EdgePrior
+    blocks: Mixture
+    edges: Bernoulli
+
+    def __init__(self, p: Probability = None, q: Probability = None, blocks: Blocks = None) -> None:
+        self.p, self.q = _as_probability(p, "p"), _as_probability(q, "q")
+        self.blocks = as_prior(blocks)
+        self.edges = Bernoulli()
+
+    def pair_terms(self, edges: Array, pairs: Array, within: Bool[Array, "..."]) -> Totals:
+        return (edges * within, pairs * within), (edges * ~within, pairs * ~within)
+
+    def collapse(self, terms: Totals, num_blocks: Array, graph: Graph) -> Array:
+        inside, between = (
+            self.edges.log_likelihood(*totals, value) if _is_known(value) else self.edges.log_marginal(*totals, value)
+            for totals, value in zip(terms, (self.p, self.q), strict=True)
+        )
+        return inside + between
+
+    def posterior_mean(self, stats: Statistics, edges_left_out: int) -> Float[Array, "k k"]:
+        terms = jax.tree.map(sum_over_block_pairs, self.pair_terms(stats.edges, stats.pairs, stats.within))
+        inside, between = (
+            value if _is_known(value) else self.edges.mean(*leave_out(*totals, edges_left_out), value)
+            for totals, value in zip(terms, (self.p, self.q), strict=True)
+        )
+        return jnp.where(stats.within, inside, between)
+
+    def known_connectivity(self, width: int) -> Float[Array, "k k"]:
+        if not (_is_known(self.p) and _is_known(self.q)):
+            return super().known_connectivity(width)
+        return jnp.where(jnp.eye(width, dtype=bool), self.p, self.q)
+
+    def draw(self, labels: Int[Array, "n"], width: int, *, key: PRNGKeyArray) -> tuple[Array, None]:
+        inside, between = (
+            value if _is_known(value) else self.edges.draw(value, (), key=value_key)
+            for value, value_key in zip((self.p, self.q), jax.random.split(key), strict=True)
+        )
+        return jnp.where(jnp.eye(width, dtype=bool), inside, between), None
+
+    def interior(self) -> Self:
+        inside = tuple(jnp.clip(value, 1e-30, 1 - 1e-7) if _is_known(value) else value for value in (self.p, self.q))
+        return eqx.tree_at(lambda model: (model.p, model.q), self, inside)
+
+
+def _is_known(value: Array) -> bool:
+    return jnp.ndim(value) == 0
+
+
+def _as_probability(value: Probability, name: str) -> Array:
+    if value is None or isinstance(value, tuple | list):
+        return as_edge_prior((1, 1) if value is None else value, name)
+    known = Bernoulli().as_parameter(value, name)
+    if known.ndim:
+        raise ValueError(f"{name} must be one probability, or a tuple (a, b) for a Beta prior. Sweep values with vmap.")
+    return known

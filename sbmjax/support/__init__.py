@@ -1,0 +1,1 @@
+"""Numerical and JAX groundwork that knows nothing of graphs or models."""

@@ -1,0 +1,92 @@
+"""Float64 where it is needed, whatever the caller's `jax_enable_x64`.
+
+Log-probabilities of graphs are small differences of huge terms: in float32 the ELBO of 20,000 nodes is off by hundreds
+of nats. `with jax.enable_x64(True)` covers only what is traced inside it, while the caller's backward pass and
+batching run later, outside. So code in such a block takes its own gradients, returns no 64-bit array, and avoids `@`,
+`einsum`, `argmax` and `betaln`, whose rules for batching or lowering consult the flag again.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Scalar
+
+_ROWS_PER_BATCH = 512
+
+
+def with_float[T](tree: T, dtype: Any) -> T:
+    """`tree` with its floating-point arrays cast to `dtype`."""
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def in_float64(function: Callable[..., Scalar], *arguments: Any, as_given: Collection[int] = ()) -> Scalar:
+    """Evaluate and differentiate `function(*arguments)` in float64; return the caller's float type.
+
+    `grad`, `jvp` and `hessian` all stay in float64. The arguments are pytrees of arrays. The function must not close over
+    traced values. Arguments at the positions `as_given` keep their float type, to save time on a large one.
+    """
+    caller_float = jnp.result_type(float)
+
+    def of_parts(reals: Any, rest: Any) -> Scalar:
+        given = enumerate(eqx.combine(reals, rest))
+        return function(*(with_float(value, caller_float) if at in as_given else value for at, value in given))
+
+    def run(transformed: Callable[..., Any], reals: Any, rest: Any) -> Any:
+        with jax.enable_x64(True):
+            return with_float(transformed(with_float(reals, jnp.float64), rest), caller_float)
+
+    @jax.custom_jvp
+    def evaluate(reals: Any, rest: Any) -> Scalar:
+        return run(of_parts, reals, rest)
+
+    @jax.custom_jvp
+    def evaluate_with_gradient(reals: Any, rest: Any) -> tuple[Scalar, Any]:
+        return run(jax.value_and_grad(of_parts), reals, rest)
+
+    @evaluate.defjvp
+    def first_derivative(parts: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Scalar, Scalar]:
+        value, gradient = evaluate_with_gradient(*parts)
+        changes = jax.tree.leaves(jax.tree.map(lambda g, dx: jnp.sum(g * dx), gradient, tangents[0]))
+        return value, sum(changes, jnp.zeros_like(value))
+
+    @evaluate_with_gradient.defjvp
+    def second_derivative(parts: tuple[Any, Any], tangents: tuple[Any, Any]) -> Any:
+        def along_tangent(point: tuple[Any, Any], rest: Any) -> Any:
+            return jax.jvp(lambda reals: jax.value_and_grad(of_parts)(reals, rest), point[:1], point[1:])
+
+        return run(along_tangent, (parts[0], tangents[0]), parts[1])
+
+    return evaluate(*eqx.partition(arguments, eqx.is_inexact_array))
+
+
+def matmul(left: Float[Array, "a b"], right: Float[Array, "b c"]) -> Float[Array, "a c"]:
+    """`left @ right`, never in an accelerator's reduced precision, and safe inside a float64 block."""
+    return _contract(left, right, (((1,), (0,)), ((), ())))
+
+
+@jax.custom_jvp
+def inner_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "a b"]:
+    """`left.T @ right` in float64. Call it inside a float64 block.
+
+    Float32 inputs are multiplied a few hundred rows at a time and only the partial sums are widened, which is as fast
+    as float32 throughout, and leaves an error near one float32 rounding at any n.
+    """
+    if left.dtype == jnp.float64 or len(left) <= _ROWS_PER_BATCH:
+        return _contract(left, right, (((0,), (0,)), ((), ()))).astype(jnp.float64)
+    spare = ((0, -len(left) % _ROWS_PER_BATCH), (0, 0))
+    left, right = (jnp.pad(x, spare).reshape(-1, _ROWS_PER_BATCH, x.shape[1]) for x in (left, right))
+    return _contract(left, right, (((1,), (1,)), ((0,), (0,)))).astype(jnp.float64).sum(0)
+
+
+inner_products.defjvps(
+    lambda d_left, _, left, right: _contract(d_left, right, (((0,), (0,)), ((), ()))).astype(jnp.float64),
+    lambda d_right, _, left, right: _contract(left, d_right, (((0,), (0,)), ((), ()))).astype(jnp.float64),
+)
+
+
+def _contract(left: Array, right: Array, axes: lax.DotDimensionNumbers) -> Array:
+    return lax.dot_general(left, right, axes, precision=lax.Precision.HIGHEST)
