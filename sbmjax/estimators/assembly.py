@@ -1,7 +1,8 @@
 """The fields of a `Posterior` that follow from its memberships or draws."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Scalar
 
 from sbmjax.estimators.distributions import Draws, Independent, PartitionDistribution
+from sbmjax.estimators.mean_field import MeanField
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.densities import entropy, expected_log_joint, log_joint
 from sbmjax.models.statistics import Statistics, statistics
 from sbmjax.partitions.labels import best_matching, canonical
 from sbmjax.support.indexing import sum_by, take
-from sbmjax.support.precision import in_float64, with_float
+from sbmjax.support.precision import in_float64, matmul, with_float
 from sbmjax.support.status import Status
 
 
@@ -29,34 +31,24 @@ class Fields(TypedDict):
     diagnostics: dict[str, Array]
 
 
-@partial(jax.jit, static_argnames="largest_first")
-def of_membership(
-    model: Model,
-    graph: Graph,
-    membership: Float[Array, "n k"],
-    components: Int[Array, ""] | None = None,
-    *,
-    largest_first: bool = False,
-) -> Fields:
-    """The labels are each node's likeliest block. By default the components are the fewest that hold the memberships."""
-    real, width = graph.node_mask, membership.shape[1]
-    membership = jnp.where(real[:, None], membership, 0)
-    labels = lax.argmax(membership, 1, jnp.int32)
-    if components is None:
-        components = model.blocks.fewest_components(jnp.sum((membership > 0).any(0), dtype=jnp.int32))
-    sizes = sum_by(labels, real.astype(jnp.int32), width)
-    order = jnp.argsort(-sizes if largest_first else sizes == 0, dtype=jnp.int32)
-    labels = take(sum_by(order, jnp.arange(width, dtype=jnp.int32), width), labels) * real
-    membership = membership.at[:, order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+@jax.jit
+def of_membership(model: Model, graph: Graph, membership: Float[Array, "n k"]) -> Fields:
+    """With the fewest components that hold the memberships, and the blocks in their given order."""
+    membership = jnp.where(graph.node_mask[:, None], membership, 0)
+    components = model.blocks.fewest_components(jnp.sum((membership > 0).any(0), dtype=jnp.int32))
+    bound = in_float64(_bound_of_membership, model, graph, membership, components)
+    stats = rounded_statistics(graph, membership)
+    return _of_independent(model, graph, membership, stats, components, bound, lambda sizes: sizes == 0)
 
-    def evidence(model: Model, graph: Graph, membership: Array, components: Array) -> Scalar:
-        bound = expected_log_joint(model, graph, statistics(graph, membership, width), components) + entropy(membership)
-        return bound + model.blocks.log_prob_components(components, graph.num_nodes)
 
-    distribution = Independent(membership)
-    log_evidence = in_float64(evidence, model, graph, membership, components, as_given=[2])
-    fields = _common(model, graph, distribution, labels, jnp.where(jnp.isfinite(log_evidence), Status.OK, Status.NOT_FINITE))
-    return fields | {"log_evidence": log_evidence, "diagnostics": {"components": components}}
+def of_mean_field(model: Model, graph: Graph, field: MeanField) -> Fields:
+    """With the largest block first."""
+    stats, components = field.totals.stats, field.components
+    if graph.matrix is None:
+        bound = in_float64(expected_log_joint, model, graph, stats, components) + field.totals.entropy
+    else:  # gradients reach the edge values through the statistics
+        bound = in_float64(_bound_of_membership, model, graph, field.membership, components)
+    return _of_independent(model, graph, field.membership, stats, components, bound, jnp.negative)
 
 
 @partial(jax.jit, static_argnames="width")
@@ -73,7 +65,9 @@ def of_draws(model: Model, graph: Graph, draws: Int[Array, "draws n"], width: in
         return membership.at[jnp.arange(graph.size), aligned].add(real), aligned
 
     visits, draws = lax.scan(align, jnp.zeros((graph.size, width)), draws)
-    return _common(model, graph, Draws(draws, visits / len(draws)), labels, status)
+    distribution = Draws(draws, visits / len(draws))
+    connectivity = distribution.expect(lambda one: model.for_graph(graph).connectivity(rounded_statistics(graph, one)))
+    return _fields(model, graph, distribution, labels, connectivity, jnp.array(jnp.nan, visits.dtype), status, {})
 
 
 def rounded_statistics(graph: Graph, membership: Float[Array, "n k"]) -> Statistics:
@@ -83,14 +77,50 @@ def rounded_statistics(graph: Graph, membership: Float[Array, "n k"]) -> Statist
         return with_float(statistics(graph, membership, membership.shape[1]), membership.dtype)
 
 
-def _common(model: Model, graph: Graph, distribution: PartitionDistribution, labels: Array, status: Any) -> Fields:
+def _bound_of_membership(model: Model, graph: Graph, membership: Array, components: Array) -> Scalar:
+    stats = statistics(graph, membership, membership.shape[1])
+    return expected_log_joint(model, graph, stats, components) + entropy(membership)
+
+
+def _of_independent(
+    model: Model,
+    graph: Graph,
+    membership: Float[Array, "n k"],
+    stats: Statistics,
+    components: Int[Array, ""],
+    bound: Scalar,
+    sort_key: Callable[[Array], Array],
+) -> Fields:
+    """The labels are each node's likeliest block. Blocks are sorted by a key of their sizes that puts empty ones last."""
+    real, blocks = graph.node_mask, jnp.arange(membership.shape[1], dtype=jnp.int32)
+    labels = lax.argmax(membership, 1, jnp.int32)
+    _, order = lax.sort_key_val(sort_key(sum_by(labels, real.astype(jnp.int32), len(blocks))), blocks)
+    labels = take(sum_by(order, blocks, len(blocks)), labels) * real
+    # A product with a permutation matrix is exact, and several times faster than gathering columns.
+    distribution = Independent(matmul(membership, (blocks[:, None] == order[None]).astype(membership.dtype)))
+    connectivity = take(take(model.for_graph(graph).connectivity(stats), order).T, order)
+    log_evidence = bound + model.blocks.log_prob_components(components, graph.num_nodes)
+    status = jnp.where(jnp.isfinite(log_evidence), Status.OK, Status.NOT_FINITE)
+    return _fields(model, graph, distribution, labels, connectivity, log_evidence, status, {"components": components})
+
+
+def _fields(
+    model: Model,
+    graph: Graph,
+    distribution: PartitionDistribution,
+    labels: Array,
+    connectivity: Array,
+    log_evidence: Scalar,
+    status: Array,
+    diagnostics: dict[str, Array],
+) -> Fields:
     probs, length = distribution.num_blocks_probs(graph.node_mask), model.blocks.max_components(graph.size) + 1
     return {
         "distribution": distribution,
         "labels": labels,
         "num_blocks_probs": jnp.pad(probs, (0, max(length - len(probs), 0))),
-        "connectivity": distribution.expect(lambda one: model.for_graph(graph).connectivity(rounded_statistics(graph, one))),
-        "log_evidence": jnp.array(jnp.nan, probs.dtype),
+        "connectivity": connectivity,
+        "log_evidence": log_evidence,
         "status": jnp.where(graph.status == Status.OK, status, graph.status).astype(jnp.int32),
-        "diagnostics": {},
+        "diagnostics": diagnostics,
     }

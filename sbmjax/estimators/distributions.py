@@ -82,8 +82,10 @@ class Draws(PartitionDistribution):
     membership: Float[Array, "n k"]
 
     def expect(self, function: Callable[[Float[Array, "n k"]], Array]) -> Array:
+        real = self.membership.sum(1) > 0
+
         def add(total: Array, labels: Array) -> tuple[Array, None]:
-            return total + function(jax.nn.one_hot(labels, self.membership.shape[1])), None
+            return total + function(jax.nn.one_hot(jnp.where(real, labels, -1), self.membership.shape[1])), None
 
         return lax.scan(add, jnp.zeros_like(function(self.membership)), self.labels)[0] / len(self.labels)
 

@@ -1,81 +1,101 @@
 """Mean-field variational Bayes for a given number of components."""
 
 from functools import partial
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Scalar
 
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.densities import entropy, expected_log_joint
-from sbmjax.models.statistics import statistics
+from sbmjax.models.statistics import Statistics, statistics
 from sbmjax.support.precision import with_float
 
 _SMALLEST_RATE = 2.0**-8
 _NEGLIGIBLE = 1e-10  # smaller probabilities become zero, so that impossible events can have none
 
 
+class Totals(NamedTuple):
+    """All that the ELBO needs to know of the memberships."""
+
+    stats: Statistics
+    entropy: Scalar
+
+
 class MeanField(eqx.Module):
     """Independent block probabilities, and how their improvement stands."""
 
     membership: Float[Array, "n k"]
-    target: Float[Array, "n k"]  # where each node would go if the others stayed put
+    trial: Float[Array, "n k"]  # what the next update tries
+    totals: Totals  # of `membership`
     bound: Scalar  # the ELBO of `membership`
     components: Int[Array, ""]  # the columns in use
-    rate: Scalar  # how much of the way to `target` the next step tries
-    steps: Int[Array, ""]
+    rate: Scalar  # the share of a full update that leads from `membership` to `trial`
+    updates: Int[Array, ""]
     converged: Bool[Array, ""]
 
 
 @partial(jax.jit, static_argnames="width")
 def start(model: Model, graph: Graph, labels: Int[Array, "n"], num_blocks: Int[Array, ""], width: int) -> MeanField:
-    """Certainty in `labels`. The first step computes its bound."""
+    """Certainty in `labels`. The first update computes its bound."""
     membership = jax.nn.one_hot(jnp.where(graph.node_mask, labels, -1), width)
     one = jnp.ones((), membership.dtype)
     components = model.blocks.fewest_components(num_blocks)
-    return MeanField(membership, membership, -jnp.inf * one, components, one, jnp.int32(0), jnp.bool(False))
+    vector, matrix = jnp.zeros(width), jnp.zeros((width, width))
+    totals = Totals(Statistics(vector, vector, matrix, matrix, vector), 0 * one)
+    return MeanField(membership, membership, totals, -jnp.inf * one, components, one, jnp.int32(0), jnp.bool(False))
 
 
 @jax.jit
-def step(model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike) -> MeanField:
-    """Move all nodes at once towards their targets, or halve the rate if that would lower the bound.
+def improve(model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike, until: ArrayLike) -> MeanField:
+    """Update until a full update would gain under `tolerance` nats a node, or `until` updates have been made in all.
 
-    A full parallel step can overshoot, when neighbours swap blocks. But its direction is one of ascent, so a shorter
-    one gains. It has converged when the gain for a whole step is below `tolerance` nats a node.
+    Several updates share a call because fresh memory for the n-by-K temporaries costs more than their arithmetic.
     """
-    trial = (1 - state.rate) * state.membership + state.rate * state.target
-    bound, target = bound_and_target(model.interior(), graph, trial, state.components)
-    gain, rounding = bound - state.bound, 2 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
-    accepted = gain >= -rounding
-    converged = jnp.where(accepted, gain <= state.rate * tolerance * graph.num_nodes, state.rate <= _SMALLEST_RATE)
-    return MeanField(
-        jnp.where(accepted, trial, state.membership),
-        jnp.where(accepted, jnp.where(target < _NEGLIGIBLE, 0, target), state.target),
-        jnp.where(accepted, bound, state.bound),
-        state.components,
-        jnp.where(accepted, jnp.minimum(1.25 * state.rate, 1), state.rate / 2),
-        state.steps + 1,
-        converged,
-    )
+
+    def update(state: MeanField) -> MeanField:
+        # Moving all nodes at once can overshoot, when neighbours swap blocks. But the direction is one of ascent, so
+        # a trial that lowers the bound is halved until it does not.
+        bound, totals, target = evaluate(model.interior(), graph, state.trial, state.components)
+        gain, rounding = bound - state.bound, 2 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
+        accepted = gain >= -rounding
+        converged = jnp.where(accepted, gain <= state.rate * tolerance * graph.num_nodes, state.rate <= _SMALLEST_RATE)
+        rate = jnp.where(accepted, jnp.minimum(1.25 * state.rate, 1), state.rate / 2)
+        onward = (1 - rate) * state.trial + rate * jnp.where(target < _NEGLIGIBLE, 0, target)
+        return MeanField(
+            jnp.where(accepted, state.trial, state.membership),
+            jnp.where(accepted, onward, (state.membership + state.trial) / 2),
+            jax.tree.map(partial(jnp.where, accepted), totals, state.totals),
+            jnp.where(accepted, bound, state.bound),
+            state.components,
+            rate,
+            state.updates + 1,
+            converged,
+        )
+
+    return lax.while_loop(lambda state: ~state.converged & (state.updates < until), update, state)
 
 
-def bound_and_target(
+def evaluate(
     model: Model, graph: Graph, membership: Float[Array, "n k"], components: ArrayLike
-) -> tuple[Scalar, Float[Array, "n k"]]:
-    """The ELBO at `membership`, and every node's best probabilities given the others'.
+) -> tuple[Scalar, Totals, Float[Array, "n k"]]:
+    """The ELBO at `membership`, its totals, and every node's best probabilities given the others'.
 
     Their logits are the gradient of the expected log joint. Through the block statistics that gradient is the shared
     kernel, with the expectations of the parameters: one neighbour sum, and products with K-by-K matrices.
     """
 
-    def energy(membership: Array) -> Scalar:
+    def energy(membership: Array) -> tuple[Scalar, Statistics]:
         stats = statistics(graph, membership, membership.shape[1])
-        return expected_log_joint(with_float(model, jnp.float64), graph, stats, components)
+        return expected_log_joint(with_float(model, jnp.float64), graph, stats, components), stats
 
     with jax.enable_x64(True):
-        value, logits = jax.value_and_grad(energy)(membership)
-        bound = (value + entropy(membership)).astype(membership.dtype)
+        (value, stats), logits = jax.value_and_grad(energy, has_aux=True)(membership)
+        totals = Totals(stats, entropy(membership))
+        bound, totals = with_float((value + totals.entropy, totals), membership.dtype)
     in_use = (jnp.arange(membership.shape[1]) < components)[None]
-    return bound, jnp.where(graph.node_mask[:, None], jax.nn.softmax(jnp.where(in_use, logits, -1e30)), 0)
+    return bound, totals, jnp.where(graph.node_mask[:, None], jax.nn.softmax(jnp.where(in_use, logits, -1e30)), 0)

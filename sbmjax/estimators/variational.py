@@ -21,9 +21,11 @@ from sbmjax.models.arguments import require_width
 from sbmjax.models.base import Model, require_model
 from sbmjax.support.limits import MAX_BLOCKS, require_count
 from sbmjax.support.status import Status
-from sbmjax.support.tracing import as_key, as_parameter, is_traced, namespace
+from sbmjax.support.tracing import as_array, as_key, as_parameter, is_traced, namespace
 
 DEFAULT_CAPACITY = 32
+# A step makes as many updates as take about a second, so that progress shows and Ctrl-C is answered.
+_MOST_UPDATES_A_STEP, _ENTRIES_A_STEP = 32, 100_000_000
 # The spectral start is tried when the search has found few blocks, large ones, and is not sure of them.
 _FEW_BLOCKS, _LARGE_BLOCK, _SURE = 12, 50, 0.99
 
@@ -55,7 +57,7 @@ class Variational(IterativeEstimator):
     max_rounds: int = eqx.field(static=True)
 
     def __init__(
-        self, capacity: int | None = None, *, tolerance: float = 5e-4, max_steps: int = 500, max_rounds: int = 200
+        self, capacity: int | None = None, *, tolerance: float = 2e-3, max_steps: int = 500, max_rounds: int = 200
     ) -> None:
         self.capacity = None if capacity is None else require_count(capacity, "capacity")
         self.tolerance = float(as_parameter(tolerance, "tolerance"))
@@ -80,17 +82,19 @@ class Variational(IterativeEstimator):
         status = xp.where(crowded, Status.CAPACITY_REACHED, xp.where(found.settled, Status.OK, Status.OUT_OF_STEPS))
         field = mean_field.start(model, graph, found.best.labels, found.best.num_blocks, width)
         state = VariationalState(field, found.rounds, status.astype(np.int32))  # type: ignore[arg-type]
-        state = self.step(model, graph, state, key=key)
         if graph.size < _LARGE_BLOCK or max_blocks == 1:
             return state
         return self._try_spectral_start(model, graph, state, found.best.num_blocks, min(max_blocks, width), key, driver)
 
     def step(self, model: Model, graph: Graph, state: VariationalState, *, key: PRNGKeyArray) -> VariationalState:
-        return replace(state, mean_field=mean_field.step(*_constant((model, graph)), state.mean_field, self.tolerance))
+        xp, field = namespace(state), state.mean_field
+        updates = min(_MOST_UPDATES_A_STEP, 1 + _ENTRIES_A_STEP // field.membership.size)
+        until = xp.minimum(xp.asarray(field.updates) + updates, self.max_steps)
+        return replace(state, mean_field=mean_field.improve(*_constant((model, graph)), field, self.tolerance, until))
 
     def done(self, state: VariationalState) -> Bool[Array, ""]:
         xp, field = namespace(state), state.mean_field
-        return xp.asarray(field.converged) | (xp.asarray(field.steps) >= self.max_steps)
+        return xp.asarray(field.converged) | (xp.asarray(field.updates) >= self.max_steps)
 
     def finish(self, model: Model, graph: Graph, state: VariationalState) -> Posterior:
         return Posterior(model, graph, **_results(model, graph, state), evidence_kind="lower bound", method="Variational")
@@ -134,14 +138,14 @@ class Variational(IterativeEstimator):
 
             return driver.when(namespace(count, num_blocks).greater(count, num_blocks), compete, state)
 
-        field, xp = state.mean_field, namespace(state, graph)
-        blocks = xp.asarray(num_blocks)
-        few_and_large = (blocks < min(_FEW_BLOCKS, max_blocks)) & (blocks * _LARGE_BLOCK <= graph.num_nodes)
-
         def look_if_unsure(state: VariationalState) -> VariationalState:
-            agreement = xp.einsum("ik,ik->i", field.membership, field.target).sum() / graph.num_nodes
-            return driver.when((blocks == 1) | (agreement < _SURE), look, state)
+            state = self.step(model, graph, state, key=key)
+            xp, membership = namespace(state), state.mean_field.membership
+            certainty = xp.einsum("ik,ik->", membership, membership) / graph.num_nodes
+            return driver.when((blocks == 1) | (certainty < _SURE), look, state)
 
+        blocks = as_array(num_blocks)
+        few_and_large = (blocks < min(_FEW_BLOCKS, max_blocks)) & (blocks * _LARGE_BLOCK <= graph.num_nodes)
         return driver.when(few_and_large, look_if_unsure, state)
 
 
@@ -164,8 +168,8 @@ def _better(first: VariationalState, second: VariationalState) -> VariationalSta
 @jax.jit
 def _results(model: Model, graph: Graph, state: VariationalState) -> assembly.Fields:
     field = state.mean_field
-    results = assembly.of_membership(model, graph, field.membership, field.components, largest_first=True)
+    results = assembly.of_mean_field(model, graph, field)
     run = jnp.where((state.status == Status.OK) & ~field.converged, Status.OUT_OF_STEPS, state.status)
     results["status"] = jnp.where(results["status"] == Status.OK, run, results["status"]).astype(jnp.int32)
-    results["diagnostics"] |= {"rounds": state.rounds, "steps": field.steps}
+    results["diagnostics"] |= {"rounds": state.rounds, "steps": field.updates}
     return results

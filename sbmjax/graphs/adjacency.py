@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int, Shaped
 from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.tracing import namespace
 
-SLOTS_PER_CHUNK = 4
+SLOTS_PER_CHUNK = 8
 
 
 class Adjacency(eqx.Module):
@@ -95,8 +95,9 @@ class Adjacency(eqx.Module):
 
     def neighbor_sum(self, values: Shaped[Array, "n *item"]) -> Shaped[Array, "n *item"]:
         """The adjacency matrix times `values`."""
-        with_zero_row = jnp.concatenate([values, jnp.zeros_like(values[:1])])
-        return self.total_rows(with_zero_row, jnp.where(self.is_edge, self.neighbors, self.size))
+        edges = self.is_edge.reshape(*self.neighbors.shape, *[1] * (values.ndim - 1))
+        rows = [jnp.where(edge, take(values, slot), 0) for slot, edge in zip(self.neighbors, edges, strict=True)]
+        return self._total_of_slots(rows, None)
 
     def padded(self, size: int, num_chunks: int) -> Adjacency:
         """The same edges, with isolated nodes and spare chunks added."""
@@ -120,6 +121,6 @@ def most_chunks(num_nodes: int, num_arcs: int) -> int:
 
 
 def round_up(length: int) -> int:
-    """The next of eight lengths an octave, so that arrays of similar length share compiled code."""
-    step = max(8, 1 << max(length.bit_length() - 4, 0))
+    """The next of sixteen lengths an octave, so that arrays of similar length share compiled code."""
+    step = max(8, 1 << max(length.bit_length() - 5, 0))
     return max(1, -(-length // step)) * step

@@ -5,7 +5,7 @@ from sbmjax.graphs.graph import Graph
 
 # A fixed grid of shapes would part two graphs of almost the same size whenever a grid line fell between them. So a
 # bucket is made to measure, with some room to spare, and serves every later graph that fills enough of it.
-_HEADROOM = 1.12
+_HEADROOM = 1.1
 _MOST_WASTE = 1.7
 _SMALLEST = (128, 512)  # below this many nodes and chunks, padding is free
 

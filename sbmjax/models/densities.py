@@ -16,7 +16,7 @@ from sbmjax.graphs.adjacency import round_up
 from sbmjax.graphs.graph import Graph, require_graph
 from sbmjax.models.arguments import as_block_matrix, as_memberships, require_rows, require_width
 from sbmjax.models.base import Model, require_model
-from sbmjax.models.statistics import Assignment, Statistics, statistics
+from sbmjax.models.statistics import Assignment, Statistics, as_membership, statistics
 from sbmjax.partitions.labels import as_labels, distinct
 from sbmjax.support.limits import require_count
 from sbmjax.support.precision import in_float64
@@ -112,6 +112,7 @@ def _log_likelihood(
     width: int,
 ) -> Scalar:
     def evaluate(model: Model, graph: Graph, assignment: Assignment, *parameters: Any) -> Scalar:
+        assignment = assignment if assignment.ndim == 1 else as_membership(graph, assignment, width)
         return model.log_likelihood(graph, assignment, width, *parameters)
 
     assignment, valid = _clipped(assignment, width) if assignment.ndim == 1 else (assignment, True)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from sbmjax.graphs.adjacency import Adjacency
 from sbmjax.graphs.graph import Graph
 from sbmjax.support.indexing import sum_by
-from sbmjax.support.precision import inner_products
+from sbmjax.support.precision import column_sums, inner_products
 
 type Assignment = Int[Array, "n"] | Float[Array, "n k"]  # hard labels, or independent block probabilities
 
@@ -42,11 +42,15 @@ class Counts(eqx.Module):
     arcs: Int[Array, "k k"]  # every edge, in both directions
 
     @classmethod
-    def of(cls, adjacency: Adjacency, labels: Int[Array, "n"], real: Bool[Array, "n"], width: int) -> Counts:
-        """Count over the nodes marked `real`. The others have no edges, and all labels are below `width`."""
-        cells = adjacency.at_owners(labels) * width + adjacency.at_neighbors(labels)
+    def of(
+        cls, graph: Graph, labels: Int[Array, "n"], width: int, neighbor_labels: Int[Array, "slot chunk"] | None = None
+    ) -> Counts:
+        """Count labels that are all below `width`. A caller that has looked up the neighbours' may pass them."""
+        adjacency = graph.adjacency
+        neighbor_labels = adjacency.at_neighbors(labels) if neighbor_labels is None else neighbor_labels
+        cells = adjacency.at_owners(labels) * width + neighbor_labels
         arcs = sum_by(cells, adjacency.is_edge.astype(jnp.int32), width * width)
-        return cls(sum_by(labels, real.astype(jnp.int32), width), arcs.reshape(width, width))
+        return cls(sum_by(labels, graph.node_mask.astype(jnp.int32), width), arcs.reshape(width, width))
 
     def statistics(self, dtype: DTypeLike) -> Statistics:
         sizes, arcs = self.sizes.astype(dtype), self.arcs.astype(dtype)
@@ -56,22 +60,24 @@ class Counts(eqx.Module):
 
 
 def statistics(graph: Graph, assignment: Assignment, width: int) -> Statistics:
-    """The statistics of hard labels below `width`, or of memberships, in float64. Call it inside a float64 block."""
+    """The statistics, in float64, of hard labels below `width` or of memberships that are zero for padding.
+
+    Call it inside a float64 block.
+    """
     if assignment.ndim == 1 and graph.matrix is None:
-        return Counts.of(graph.adjacency, assignment, graph.node_mask, width).statistics(jnp.float64)
-    membership = as_membership(graph, assignment, width)
+        return Counts.of(graph, assignment, width).statistics(jnp.float64)
+    membership = assignment if assignment.ndim == 2 else as_membership(graph, assignment, width)
     degrees = graph.degrees.astype(membership.dtype)
-    sizes, totals = inner_products(jnp.stack([jnp.ones_like(degrees), degrees], axis=1), membership)
+    sizes, arcs = column_sums(membership), _arcs(graph, membership)
     spread = inner_products((degrees * (degrees + 1))[:, None], membership * (1 - membership))[0]
-    arcs = _arcs(graph, membership)
     pairs = sizes[:, None] * sizes[None] - inner_products(membership, membership)
-    return Statistics(sizes, totals, _once(arcs), _once(pairs), spread)
+    return Statistics(sizes, arcs.sum(1), _once(arcs), _once(pairs), spread)
 
 
 def as_membership(graph: Graph, assignment: Assignment, width: int) -> Float[Array, "n k"]:
     """Block probabilities, with rows of zeros for padding. Call it inside a float64 block."""
     membership = jax.nn.one_hot(assignment, width, dtype=jnp.float64) if assignment.ndim == 1 else assignment
-    return membership if graph.true_size is None else jnp.where(graph.node_mask[:, None], membership, 0)
+    return jnp.where(graph.node_mask[:, None], membership, 0)
 
 
 def sum_over_block_pairs(terms: Float[Array, "k k"]) -> Float[Array, ""]:

@@ -6,7 +6,7 @@ batching run later, outside. So code in such a block takes its own gradients, re
 `einsum`, `argmax` and `betaln`, whose rules for batching or lowering consult the flag again.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -23,17 +23,16 @@ def with_float[T](tree: T, dtype: Any) -> T:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def in_float64(function: Callable[..., Scalar], *arguments: Any, as_given: Collection[int] = ()) -> Scalar:
+def in_float64(function: Callable[..., Scalar], *arguments: Any) -> Scalar:
     """Evaluate and differentiate `function(*arguments)` in float64; return the caller's float type.
 
     `grad`, `jvp` and `hessian` all stay in float64. The arguments are pytrees of arrays. The function must not close over
-    traced values. Arguments at the positions `as_given` keep their float type, to save time on a large one.
+    traced values.
     """
     caller_float = jnp.result_type(float)
 
     def of_parts(reals: Any, rest: Any) -> Scalar:
-        given = enumerate(eqx.combine(reals, rest))
-        return function(*(with_float(value, caller_float) if at in as_given else value for at, value in given))
+        return function(*eqx.combine(reals, rest))
 
     def run(transformed: Callable[..., Any], reals: Any, rest: Any) -> Any:
         with jax.enable_x64(True):
@@ -77,15 +76,24 @@ def inner_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Flo
     """
     if left.dtype == jnp.float64 or len(left) <= _ROWS_PER_BATCH:
         return _contract(left, right, (((0,), (0,)), ((), ()))).astype(jnp.float64)
-    spare = ((0, -len(left) % _ROWS_PER_BATCH), (0, 0))
-    left, right = (jnp.pad(x, spare).reshape(-1, _ROWS_PER_BATCH, x.shape[1]) for x in (left, right))
-    return _contract(left, right, (((1,), (1,)), ((0,), (0,)))).astype(jnp.float64).sum(0)
+    return _contract(_batched(left), _batched(right), (((1,), (1,)), ((0,), (0,)))).astype(jnp.float64).sum(0)
 
 
 inner_products.defjvps(
     lambda d_left, _, left, right: _contract(d_left, right, (((0,), (0,)), ((), ()))).astype(jnp.float64),
     lambda d_right, _, left, right: _contract(left, d_right, (((0,), (0,)), ((), ()))).astype(jnp.float64),
 )
+
+
+def column_sums(matrix: Float[Array, "n k"]) -> Float[Array, "k"]:
+    """`matrix.sum(0)` in float64, in the manner of `inner_products`. Call it inside a float64 block."""
+    if matrix.dtype == jnp.float64 or len(matrix) <= _ROWS_PER_BATCH:
+        return matrix.astype(jnp.float64).sum(0)
+    return _batched(matrix).sum(1).astype(jnp.float64).sum(0)
+
+
+def _batched(matrix: Float[Array, "n k"]) -> Float[Array, "batch rows k"]:
+    return jnp.pad(matrix, ((0, -len(matrix) % _ROWS_PER_BATCH), (0, 0))).reshape(-1, _ROWS_PER_BATCH, matrix.shape[1])
 
 
 def _contract(left: Array, right: Array, axes: lax.DotDimensionNumbers) -> Array:

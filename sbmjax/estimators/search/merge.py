@@ -1,12 +1,14 @@
 """Scoring a partition, and merging its blocks."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from sbmjax.estimators.search.moves import TILE, tiles_in_use
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.statistics import Counts, Statistics
@@ -14,6 +16,7 @@ from sbmjax.support.indexing import take
 from sbmjax.support.precision import matmul, with_float
 
 _PARTNERS = 4  # merges scored exactly, for each block
+_LEAST_QUOTA = 8
 _MOST_MERGES = 0.15  # as a share of the blocks; gains go stale as other blocks merge
 
 
@@ -35,7 +38,7 @@ def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]
         wide_model, stats = with_float(model, jnp.float64), counts.statistics(jnp.float64)
         score, gains = with_float(_score_and_gains(wide_model, graph, stats, partners), jnp.float32)
     possible = occupied[:, None] & take(occupied, partners) & (partners != blocks[:, None])
-    quota = jnp.maximum(1, (_MOST_MERGES * num_blocks.astype(jnp.float32)).astype(jnp.int32))
+    quota = jnp.maximum(_LEAST_QUOTA, (_MOST_MERGES * num_blocks.astype(jnp.float32)).astype(jnp.int32))
 
     # One sort ranks the candidates, and a short scalar loop walks down them.
     losses, ranked = lax.sort_key_val(
@@ -88,19 +91,30 @@ def _score_and_gains(
     merging = jnp.arange(partners.shape[1]) > 0
     link = blocks[:, None] * len(blocks) + partners
 
-    def united(values: Array) -> Array:
-        return values[:, None] + jnp.where(merging.reshape(-1, *[1] * (values.ndim - 1)), take(values, partners), 0)
+    def united(values: Array, some: Array = blocks) -> Array:
+        added = take(values, take(partners, some))
+        return take(values, some)[:, None] + jnp.where(merging.reshape(1, -1, *[1] * (values.ndim - 1)), added, 0)
 
-    def inside(matrix: Array) -> Array:
-        return united(jnp.diagonal(matrix)) + jnp.where(merging[None], take(matrix.ravel(), link), 0)
+    def inside(matrix: Array, some: Array) -> Array:
+        return united(jnp.diagonal(matrix), some) + jnp.where(merging[None], take(matrix.ravel(), take(link, some)), 0)
 
-    own = blocks[:, None, None] == blocks[None, None]
-    absorbed = partners[..., None] == blocks[None, None]
-    edges, pairs = (
-        jnp.where(own, inside(matrix)[..., None], jnp.where(absorbed, 0, united(matrix)))
-        for matrix in (stats.edges, stats.pairs)
-    )
-    rows = jax.tree.map(lambda terms: terms.sum(-1), model.pair_terms(edges, pairs, own))
+    def row_terms(first: Array) -> Any:
+        """The terms of each united block with all blocks, itself included, for a tile of blocks."""
+        tile = first + jnp.arange(TILE, dtype=jnp.int32)
+        own, absorbed = tile[:, None, None] == blocks[None, None], take(partners, tile)[..., None] == blocks[None, None]
+        edges, pairs = (
+            jnp.where(own, inside(matrix, tile)[..., None], jnp.where(absorbed, 0, united(matrix, tile)))
+            for matrix in (stats.edges, stats.pairs)
+        )
+        return jax.tree.map(lambda terms: terms.sum(-1), model.pair_terms(edges, pairs, own))
+
+    def add_tile(number: Array, rows: Any) -> Any:
+        update = partial(lax.dynamic_update_slice_in_dim, start_index=number * TILE, axis=0)
+        return jax.tree.map(update, rows, row_terms(number * TILE))
+
+    shapes = jax.eval_shape(model.pair_terms, stats.sizes, stats.sizes, stats.sizes > 0)
+    rows = jax.tree.map(lambda _: jnp.zeros(partners.shape, jnp.float64), shapes)
+    rows = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), add_tile, rows)
     # Two rows share the term of their link; the sum of all rows holds every term twice, but those on the diagonal.
     links = model.pair_terms(take(stats.edges.ravel(), link), take(stats.pairs.ravel(), link), ~merging[None])
 

@@ -1,8 +1,10 @@
 """Moving nodes, and small groups of nodes, between blocks."""
 
+from functools import reduce
+
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from sbmjax.estimators.search.noise import Seed, fold, random_bits, shuffled, uniform, unshuffled
 from sbmjax.graphs.adjacency import Adjacency
@@ -14,6 +16,7 @@ from sbmjax.support.indexing import raise_to, sum_by, take
 TILE = 32  # blocks scored at a time; the width of a search is a multiple of it
 _NOISE_ROWS = 1024
 _LARGEST_GROUP = 0.1  # as a share of either block's degree; beyond it the kernel's linear scores mislead
+_REACH, _MOST_MEMBERS = 2, 32
 _WORST_MOVE = 16.0  # in nats
 
 
@@ -22,36 +25,44 @@ def gumbel_table(seed: Seed) -> Float[Array, "rows tile"]:
     return -jnp.log(-jnp.log(uniform(seed, _NOISE_ROWS * TILE))).reshape(_NOISE_ROWS, TILE)
 
 
+def tiles_in_use(sizes: Array) -> Int[Array, ""]:
+    return jnp.where(sizes > 0, jnp.arange(len(sizes), dtype=jnp.int32), 0).max() // TILE + 1
+
+
 def sweep(
     model: Model,
     graph: Graph,
     labels: Int[Array, "n"],
+    neighbor_labels: Int[Array, "slot chunk"],
     counts: Counts,
     *,
     noise: Float[Array, "rows tile"],
     share: Float[Array, ""],
-    reach: Int[Array, ""],
+    grouped: Bool[Array, ""],
     seed: Seed,
 ) -> Int[Array, "n"]:
     """Let a random `share` of the groups each take the block with the highest score plus `noise`.
 
-    Groups are single nodes when `reach` is 0. All move at once and on the same statistics, so this is a heuristic and
+    Groups are single nodes unless `grouped`. All move at once and on the same statistics, so this is a heuristic and
     no sampler. The last block must be empty.
     """
     adjacency, size, width = graph.adjacency, graph.size, len(counts.sizes)
     stats = counts.statistics(jnp.float32)
     join, stay = (model.kernel(stats, counted=counted) for counted in (False, True))
-    groups = _leaders(adjacency, labels, reach, fold(seed, 0))
-
-    # An edge inside a group moves with it. Like a spare slot, it reads the zeros that the last block is given.
-    inside = adjacency.at_neighbors(groups) == adjacency.at_owners(groups)
-    neighbor_blocks = jnp.where(inside, width - 1, adjacency.at_neighbors(labels))
-    in_use = jnp.arange(width) < width - 1
+    groups, neighbor_blocks, inner_edges = lax.cond(
+        grouped,
+        lambda: _small_groups(adjacency, labels, neighbor_labels, width, fold(seed, 0)),
+        lambda: (
+            jnp.arange(size, dtype=jnp.int32),
+            jnp.where(adjacency.is_edge, neighbor_labels, width - 1),
+            jnp.zeros(size, jnp.float32),
+        ),
+    )
+    in_use = jnp.arange(width) < width - 1  # the last block is given zeros, for slots that are to count for nothing
     degrees = adjacency.degrees.astype(jnp.float32)
     node_exposure = model.exposure(jnp.ones_like(degrees), degrees)
     by_node = jnp.stack([jnp.ones_like(degrees), degrees, node_exposure, node_exposure**2], 1)
     members, group_degrees, exposure, squares = sum_by(groups, by_node, size).T
-    inner_edges = adjacency.total((inside & adjacency.is_edge).astype(jnp.float32), groups) / 2
     features = exposure, members, inner_edges, (exposure**2 - squares) / 2
 
     join_slopes = jnp.stack(
@@ -81,25 +92,29 @@ def sweep(
         packed = (lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32) & -TILE | offsets).max(1)
         return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], tile * TILE + (packed & (TILE - 1)), best[1])
 
-    tiles = jnp.where(stats.sizes > 0, jnp.arange(width, dtype=jnp.int32), 0).max() // TILE + 1
-    _, chosen = lax.fori_loop(jnp.int32(0), tiles, best_so_far, (jnp.zeros_like(labels), labels))
+    _, chosen = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), best_so_far, (jnp.zeros_like(labels), labels))
     room = _LARGEST_GROUP * jnp.minimum(take(stats.degrees, labels), take(stats.degrees, chosen))
     moving = ((bits >> 16).astype(jnp.float32) < share * 2**16) & ((members == 1) | (group_degrees < room))
     return take(jnp.where(moving, chosen, labels), groups)
 
 
-def _leaders(adjacency: Adjacency, labels: Int[Array, "n"], reach: Int[Array, ""], seed: Seed) -> Int[Array, "n"]:
-    """For each node, the one of highest random rank within `reach` steps inside its block.
+def _small_groups(
+    adjacency: Adjacency, labels: Int[Array, "n"], neighbor_labels: Int[Array, "slot chunk"], width: int, seed: Seed
+) -> tuple[Int[Array, "n"], Int[Array, "slot chunk"], Float[Array, "n"]]:
+    """Each node's group, the blocks that edges out of the groups lead to, and the edges inside each group.
 
-    Nodes with one leader form a group: a clique, say, or a node and its leaves, none of which could leave alone.
+    A node follows the one of highest random rank within a few steps inside its block. That groups a clique, or a node
+    with its leaves, none of which could leave alone. Groups too large to move break up again.
     """
+    alike = neighbor_labels == adjacency.at_owners(labels)
+    nodes = jnp.arange(adjacency.size, dtype=jnp.int32)
 
     def spread(_: Array, ranks: Array) -> Array:
-        alike = adjacency.at_neighbors(labels) == adjacency.at_owners(labels)
-        first, *rest = jnp.where(alike, adjacency.at_neighbors(ranks), 0)
-        for slot in rest:
-            first = jnp.maximum(first, slot)
-        return raise_to(ranks, adjacency.owners, first)
+        return raise_to(ranks, adjacency.owners, reduce(jnp.maximum, jnp.where(alike, adjacency.at_neighbors(ranks), 0)))
 
-    ranks = shuffled(seed, jnp.arange(adjacency.size, dtype=jnp.int32))
-    return unshuffled(seed, lax.fori_loop(jnp.int32(0), reach, spread, ranks))
+    leaders = unshuffled(seed, lax.fori_loop(0, _REACH, spread, shuffled(seed, nodes)))
+    small = take(sum_by(leaders, jnp.ones_like(nodes), adjacency.size), leaders) <= _MOST_MEMBERS
+    groups = jnp.where(small & take(small, leaders), leaders, nodes)
+    inside = adjacency.at_neighbors(groups) == adjacency.at_owners(groups)
+    inner_edges = adjacency.total((inside & adjacency.is_edge).astype(jnp.float32), groups) / 2
+    return groups, jnp.where(inside, width - 1, neighbor_labels), inner_edges

@@ -26,12 +26,12 @@ from sbmjax.support.precision import with_float
 _POWER_STEPS = 10
 _TEMPERATURE = 0.8
 _SHARE, _QUENCHED_SHARE = 0.8, 0.6  # of the nodes that may move in a sweep; were it all, neighbours would swap for ever
-_REACH = 2
+_STILL = 1e-3  # a sweep that moves a smaller share of the nodes is the last of its stage
 _SWEEPS_AFTER_SPLIT, _SWEEPS_TO_QUENCH = 3, 2
 _SWEEPS_TO_ANNEAL, _SWEEPS_TO_POLISH = 16, 4
 _PROGRESS = 5e-4  # a round that improves the score by a smaller share has stalled
 # The stalled rounds to sit through: few on a large graph, and more on a small one, where they cost little.
-_PATIENCE_IN_EDGES, _LEAST_PATIENCE, _MOST_PATIENCE = 50_000, 2, 24
+_PATIENCE_IN_EDGES, _LEAST_PATIENCE, _MOST_PATIENCE = 20_000, 2, 12
 
 
 class Partition(NamedTuple):
@@ -57,7 +57,7 @@ def search(
 ) -> SearchState:
     """Search from one block for the labels with the highest joint probability."""
     # Up to this width a pair of blocks has an edge or so to itself, and spare blocks cost next to nothing.
-    affordable = min(512, max(64, 2 ** math.ceil(math.log2(graph.adjacency.neighbors.size / 4) / 2)))
+    affordable = min(512, max(64, 2 ** math.ceil(math.log2(graph.adjacency.neighbors.size / 6) / 2)))
     width = min(_width_for(max_blocks), affordable) if driver.may_resize else _width_for(max_blocks)
     labels, one, zero, no = np.zeros(graph.size, np.int32), np.int32(1), np.int32(0), np.False_
     start = SearchState(labels, one, Partition(labels, one, np.float32(-np.inf)), zero, zero, no, no, no, width)  # type: ignore[arg-type]
@@ -98,7 +98,7 @@ def _round(
     model = model.interior().for_graph(graph)
     seed = fold(seed_of(key), state.rounds)
     polishing = state.settled | (state.rounds + 1 >= max_rounds)
-    halves = split(graph.adjacency, state.current, state.width, jnp.int32(_POWER_STEPS) * ~polishing, seed)
+    halves = split(graph, state.current, state.num_blocks, state.width, jnp.int32(_POWER_STEPS) * ~polishing, seed)
     noise = gumbel_table(fold(seed, 0))
 
     def run_stage(stage: _Stage) -> _Stage:
@@ -122,7 +122,7 @@ def _round(
             merged, found.num_blocks - merges.count, best, stage.number + 1, quench, stage.forced | merges.forced, last
         )
 
-    labels = jnp.where(polishing, state.best.labels, halves)
+    labels = jnp.where(polishing, state.best.labels, halves) * graph.node_mask
     start = _Stage(labels, state.num_blocks, state.best, jnp.int32(0), *[jnp.bool(False)] * 3)
     end = lax.while_loop(lambda stage: ~stage.last, run_stage, start)
 
@@ -143,20 +143,30 @@ def _sweeps(
     """The labels after some sweeps, and their counts. Groups move in every other sweep, but never in the last quench."""
     model = with_float(model, jnp.float32)
 
-    def move(number: Array, labels: Array, counts: Counts) -> Array:
+    def move(number: Array, labels: Array, neighbor_labels: Array, counts: Counts) -> Array:
         left = (sweeps - number).astype(jnp.float32) / sweeps.astype(jnp.float32)
         temperature = jnp.where(stage.quench, 0, jnp.where(cooling, left, _TEMPERATURE))
-        grouped = ((number + stage.number) % 2 == 0) & ~(stage.quench & (number > 0))
-        share = jnp.where(stage.quench, _QUENCHED_SHARE, _SHARE).astype(jnp.float32)
-        reach = jnp.int32(_REACH) * grouped
-        return sweep(
-            model, graph, labels, counts, noise=temperature * noise, share=share, reach=reach, seed=fold(seed, number)
+        moved = sweep(
+            model,
+            graph,
+            labels,
+            neighbor_labels,
+            counts,
+            noise=temperature * noise,
+            share=jnp.where(stage.quench, _QUENCHED_SHARE, _SHARE).astype(jnp.float32),
+            grouped=jnp.where(stage.quench, number == 0, (number + stage.number) % 2 == 1),
+            seed=fold(seed, number),
         )
+        return jnp.where(graph.node_mask, moved, 0)
 
-    def count_then_move(number: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
-        labels = jnp.where(graph.node_mask, carry[0], 0)
-        counts = Counts.of(graph.adjacency, labels, graph.node_mask, width)
-        return lax.cond(number < sweeps, move, lambda _, labels, __: labels, number, labels, counts), counts
+    def count_then_move(carry: tuple[Array, Array, Array, Counts]) -> tuple[Array, Array, Array, Counts]:
+        number, last, labels, _ = carry
+        neighbor_labels = graph.adjacency.at_neighbors(labels)
+        counts = Counts.of(graph, labels, width, neighbor_labels)
+        moved = lax.cond(number < last, lambda: move(number, labels, neighbor_labels, counts), lambda: labels)
+        still = jnp.sum(moved != labels) < _STILL * graph.num_nodes - 1
+        return number + 1, jnp.where(still, jnp.minimum(last, number + 1), last), moved, counts
 
     nothing = Counts(jnp.zeros(width, jnp.int32), jnp.zeros((width, width), jnp.int32))
-    return lax.fori_loop(jnp.int32(0), sweeps + 1, count_then_move, (stage.labels, nothing))
+    start = jnp.int32(0), sweeps, stage.labels, nothing
+    return lax.while_loop(lambda carry: carry[0] <= carry[1], count_then_move, start)[2:]

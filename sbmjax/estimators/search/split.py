@@ -1,11 +1,13 @@
 """Splitting every block in two at once."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
 from sbmjax.estimators.search.noise import Seed, uniform
-from sbmjax.graphs.adjacency import Adjacency
+from sbmjax.graphs.graph import Graph
 from sbmjax.support.indexing import sum_by, take
 
 _MOMENTUM = 0.3
@@ -14,33 +16,42 @@ _SPARE_CELLS = 4
 
 
 def split(
-    adjacency: Adjacency, labels: Int[Array, "n"], width: int, steps: Int[Array, ""], seed: Seed
+    graph: Graph, labels: Int[Array, "n"], num_blocks: Int[Array, ""], width: int, steps: Int[Array, ""], seed: Seed
 ) -> Int[Array, "n"]:
     """Send the nodes of block k to 2k or 2k + 1, so that those with neighbours in common stay together.
 
     The side is the sign of the leading left singular vector of the block's rows of the adjacency matrix, centred by
     degree and scaled by 1 / sqrt(degree + mean degree). It sees communities and bipartite structure alike.
     """
+    adjacency, real_nodes = graph.adjacency, graph.num_nodes
     degrees = adjacency.degrees.astype(jnp.float32)
-    linked = jnp.maximum(jnp.sum(degrees > 0, dtype=jnp.float32), 1)
-    mass = degrees + jnp.maximum(adjacency.offsets[-1].astype(jnp.float32) / linked, 1)
+    mass = degrees + jnp.maximum(adjacency.offsets[-1].astype(jnp.float32) / real_nodes, 1)
     block_degrees, block_mass = take(sum_by(labels, jnp.stack([degrees, mass], 1), width), labels).T
 
-    # The right singular vectors have an entry for each node and each block next to it. Those fit in about a cell per
-    # edge, hashed by block; the odd collision only adds noise.
-    first_cells = adjacency.offsets[:-1] + _SPARE_CELLS * jnp.arange(adjacency.size, dtype=jnp.int32)
-    cell_counts = adjacency.at_neighbors(adjacency.degrees + _SPARE_CELLS)
-    cells = adjacency.at_neighbors(first_cells) + lax.rem(adjacency.at_owners(labels), cell_counts)
-    num_cells = adjacency.neighbors.size + _SPARE_CELLS * adjacency.size
-    weights = jnp.where(adjacency.is_edge, adjacency.at_neighbors(lax.rsqrt(mass)), 0)
+    # The right singular vectors have an entry for each node and each block next to it. A cell for every block fits
+    # when there are few; otherwise a node has about a cell per edge, and the odd collision only adds noise.
+    nodes = jnp.arange(adjacency.size, dtype=jnp.int32)
+    unread = adjacency.neighbors.size + _SPARE_CELLS * adjacency.size
+    unwritten = unread + 1
+    few = num_blocks <= _SPARE_CELLS + adjacency.offsets[-1] // real_nodes
+    first_cells = jnp.where(few, jnp.minimum(nodes, real_nodes - 1) * num_blocks, adjacency.offsets[:-1] + _SPARE_CELLS * nodes)
+    cell_counts = jnp.where(few, num_blocks, adjacency.degrees + _SPARE_CELLS)
+
+    def cells(of_node: Callable[[Array], Array], of_block: Callable[[Array], Array], spare: int) -> Array:
+        return jnp.where(adjacency.is_edge, of_node(first_cells) + lax.rem(of_block(labels), of_node(cell_counts)), spare)
+
+    # Transposed, the writes of a node follow one another and stay in the cache.
+    written = cells(adjacency.at_owners, adjacency.at_neighbors, unread).T
+    read = cells(adjacency.at_neighbors, adjacency.at_owners, unwritten)
+    neighbors, weights = adjacency.neighbors.T, take(1 / mass, adjacency.owners)[:, None]
 
     def block_total(values: Array) -> Array:
         return take(sum_by(labels, values, width), labels)
 
     def power_step(_: Array, vectors: tuple[Array, Array]) -> tuple[Array, Array]:
         left, earlier = vectors
-        right = sum_by(cells, weights * adjacency.at_owners(left), num_cells)
-        image = adjacency.total(weights * take(right, cells))
+        right = sum_by(written, weights * take(left, neighbors), unwritten + 1)
+        image = adjacency.total_rows(right, read)
         image = (image - degrees * block_total(image) / jnp.maximum(block_degrees, 1)) / mass
         image *= lax.rsqrt(block_total(mass * image**2) / block_mass + 1e-30)
         return jnp.clip(image + _MOMENTUM * (image - earlier), -_CLIP, _CLIP), left
