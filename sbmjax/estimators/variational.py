@@ -10,12 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from sbmjax.estimators import assembly, mean_field, spectral
+from sbmjax.estimators import assembly, mean_field
 from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.mean_field import MeanField
 from sbmjax.estimators.posterior import Posterior
 from sbmjax.estimators.protocol import IterativeEstimator
 from sbmjax.estimators.search.rounds import search
+from sbmjax.estimators.weak import cavity, spectral
 from sbmjax.graphs.graph import Graph, require_graph
 from sbmjax.models.arguments import require_width
 from sbmjax.models.base import Model, require_model
@@ -26,8 +27,10 @@ from sbmjax.support.tracing import as_array, as_key, as_parameter, is_traced, na
 DEFAULT_CAPACITY = 32
 # A step makes as many updates as take about a second, so that progress shows and Ctrl-C is answered.
 _MOST_UPDATES_A_STEP, _ENTRIES_A_STEP = 32, 100_000_000
-# The spectral start is tried when the search has found few blocks, large ones, and is not sure of them.
+# The start for weak structure is tried when the search has found few blocks, large ones, and is not sure of them.
 _FEW_BLOCKS, _LARGE_BLOCK, _SURE = 12, 50, 0.99
+# In nats a node. With weak structure, a spare component lets mean field fit about a third of this in noise.
+_UNSEEN_BLOCK_MARGIN = 0.04
 
 
 class VariationalState(eqx.Module):
@@ -84,7 +87,7 @@ class Variational(IterativeEstimator):
         state = VariationalState(field, found.rounds, status.astype(np.int32))  # type: ignore[arg-type]
         if graph.size < _LARGE_BLOCK or max_blocks == 1:
             return state
-        return self._try_spectral_start(model, graph, state, found.best.num_blocks, min(max_blocks, width), key, driver)
+        return self._try_weak_start(model, graph, state, found.best.num_blocks, min(max_blocks, width), key, driver)
 
     def step(self, model: Model, graph: Graph, state: VariationalState, *, key: PRNGKeyArray) -> VariationalState:
         xp, field = namespace(state), state.mean_field
@@ -112,7 +115,7 @@ class Variational(IterativeEstimator):
             raise ValueError(f"capacity={self.capacity} cannot hold the model's {fewest} components. Raise capacity=.")
         return self.capacity
 
-    def _try_spectral_start(
+    def _try_weak_start(
         self,
         model: Model,
         graph: Graph,
@@ -123,20 +126,28 @@ class Variational(IterativeEstimator):
         driver: Driver,
     ) -> VariationalState:
         """Where the spectrum shows more blocks than the search found, refine both starts and keep the better."""
+        stage = "looking for weak structure"
 
         def refined(state: VariationalState) -> VariationalState:
             step = partial(self.step, model, graph, key=key)
-            return driver.loop(step, self.done, state, stage="trying a spectral start", blocks=self.blocks_in)
+            return driver.loop(step, self.done, state, stage=stage, blocks=self.blocks_in)
 
         def look(state: VariationalState) -> VariationalState:
-            labels, count = spectral.spectral_labels(graph, np.int32(min(max_blocks, spectral.MOST_BLOCKS)), key=key)
+            vectors, outliers = spectral.embed(graph, key=key)
+            xp, most = namespace(outliers), min(max_blocks, spectral.MOST_BLOCKS)
+            shown = xp.minimum(as_array(outliers), most)
 
-            def compete(state: VariationalState) -> VariationalState:
-                field = mean_field.start(model, graph, labels, count, state.mean_field.membership.shape[1])
-                rival, state = refined(replace(state, mean_field=field)), refined(state)
-                return _better(rival, state)
+            def compete(contest: tuple[Array, VariationalState]) -> tuple[Array, VariationalState]:
+                count, holder = contest
+                labels = cavity.sharpened(graph.adjacency, spectral.cluster(graph, vectors, count), count)
+                field = mean_field.start(model, graph, labels, count, holder.mean_field.membership.shape[1])
+                margin = xp.where(count > shown, _UNSEEN_BLOCK_MARGIN * graph.num_nodes, 0)
+                return count + 1, _better(refined(replace(holder, mean_field=field)), holder, margin)
 
-            return driver.when(namespace(count, num_blocks).greater(count, num_blocks), compete, state)
+            # The weakest eigenvalue may have sunk into the bulk, so one more block than is shown gets a try too.
+            last = xp.where(shown > blocks, xp.minimum(shown + 1, most), 0)
+            contest = shown, refined(state)
+            return driver.loop(compete, lambda now: now[0] > last, contest, stage=stage, blocks=lambda now: now[0])[1]
 
         def look_if_unsure(state: VariationalState) -> VariationalState:
             state = self.step(model, graph, state, key=key)
@@ -160,8 +171,8 @@ def _round_up_width(components: int) -> int:
 
 
 @jax.jit
-def _better(first: VariationalState, second: VariationalState) -> VariationalState:
-    wins = first.mean_field.bound > second.mean_field.bound
+def _better(first: VariationalState, second: VariationalState, margin: Array) -> VariationalState:
+    wins = first.mean_field.bound > second.mean_field.bound + margin
     return jax.tree.map(partial(jnp.where, wins), first, second)
 
 

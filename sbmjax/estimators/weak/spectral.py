@@ -1,4 +1,4 @@
-"""A start for weak structure, which no split into two can reach although a split into several pays.
+"""Counting and guessing blocks from the spectrum.
 
 The negative eigenvalues of the Bethe Hessians (r^2 - 1) I + D -/+ r A count the blocks of a sparse graph down to the
 detection threshold (Saade, Krzakala and Zdeborova, "Spectral clustering of graphs with the Bethe Hessian"). With
@@ -9,7 +9,7 @@ ones that the Chebyshev recurrence amplifies.
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sbmjax.estimators.search.noise import seed_of, uniform
 from sbmjax.graphs.graph import Graph
@@ -22,19 +22,8 @@ _CLUSTERING_STEPS = 12
 
 
 @jax.jit
-def spectral_labels(
-    graph: Graph, max_blocks: Int[Array, ""], *, key: PRNGKeyArray
-) -> tuple[Int[Array, "n"], Int[Array, ""]]:
-    """Labels, and the number of blocks that the spectrum shows."""
-    magnitudes, vectors = _outliers(graph, key)
-    count = jnp.clip(jnp.sum(magnitudes > 1, dtype=jnp.int32), 1, max_blocks)
-    rank = jnp.sum(magnitudes[None] > magnitudes[:, None], axis=1)
-    points = jnp.where((rank < count)[None], vectors, 0)
-    return _cluster(_unit_rows(points), count, graph.adjacency.degrees > 0), count
-
-
-def _outliers(graph: Graph, key: PRNGKeyArray) -> tuple[Float[Array, "k"], Float[Array, "n k"]]:
-    """The absolute Ritz values, and the vectors, of a subspace that holds the outlying eigenvectors."""
+def embed(graph: Graph, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[Array, ""]]:
+    """Approximate eigenvectors, the most outlying first, and how many are outliers: the number of blocks."""
     degrees = graph.adjacency.degrees.astype(jnp.float32)
     branching = jnp.maximum((degrees**2).sum() / jnp.maximum(degrees.sum(), 1) - 1, 1.1)
     scale = jnp.sqrt(jnp.sqrt(branching) / (branching - 1 + degrees))[:, None]
@@ -52,17 +41,19 @@ def _outliers(graph: Graph, key: PRNGKeyArray) -> tuple[Float[Array, "k"], Float
     start = jnp.where(degrees[:, None] > 0, start, 0)
     basis, _ = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, (start, jnp.zeros_like(start)))
     values, axes = jnp.linalg.eigh(matmul(basis.T, product(basis)))
-    return jnp.abs(values), matmul(basis, axes)
+    return matmul(basis, axes[:, jnp.argsort(-jnp.abs(values))]), jnp.sum(jnp.abs(values) > 1, dtype=jnp.int32)
 
 
-def _cluster(points: Float[Array, "n k"], count: Int[Array, ""], eligible: Bool[Array, "n"]) -> Int[Array, "n"]:
-    """Spherical k-means, from centres that are each as far as can be from the earlier ones."""
+@jax.jit
+def cluster(graph: Graph, vectors: Float[Array, "n k"], count: Int[Array, ""]) -> Int[Array, "n"]:
+    """Spherical k-means on the first `count` vectors, from centres that are each far from the earlier ones."""
+    points = _unit_rows(jnp.where((jnp.arange(MOST_BLOCKS) < count)[None], vectors, 0))
 
     def similarities(centres: Array, placed: Array) -> Array:
         return jnp.where((jnp.arange(MOST_BLOCKS) < placed)[None], matmul(points, centres.T), -2)
 
     def place(number: Array, centres: Array) -> Array:
-        nearness = jnp.where(eligible, similarities(centres, number).max(1), 2)
+        nearness = jnp.where(graph.adjacency.degrees > 0, similarities(centres, number).max(1), 2)
         return centres.at[number].set(points[jnp.argmin(nearness)])
 
     def improve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
