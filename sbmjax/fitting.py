@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-
 lazy from tqdm import tqdm
 
 from sbmjax.estimators.driver import Driver

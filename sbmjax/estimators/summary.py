@@ -29,7 +29,8 @@ def describe(posterior: Posterior) -> str:
         "log evidence": "none"
         if posterior.evidence_kind == "none"
         else f"{float(posterior.log_evidence):,.1f} ({posterior.evidence_kind})",
-        "method": f"{posterior.method}, " + ("converged" if posterior.converged else f"NOT converged: {status.message}"),
+        "method": f"{posterior.method}, "
+        + ("converged" if posterior.converged else f"NOT converged: {status.message}"),
     }
     if isinstance(posterior.distribution, Independent):
         rows["caution"] = "mean field is overconfident, so these probabilities are approximate"

@@ -60,7 +60,7 @@ class Variational(IterativeEstimator):
     max_rounds: int = eqx.field(static=True)
 
     def __init__(
-        self, capacity: int | None = None, *, tolerance: float = 2e-3, max_steps: int = 500, max_rounds: int = 200
+        self, capacity: int | None = None, *, tolerance: float = 2e-3, max_steps: int = 500, max_rounds: int = 1000
     ) -> None:
         self.capacity = None if capacity is None else require_count(capacity, "capacity")
         self.tolerance = float(as_parameter(tolerance, "tolerance"))
@@ -77,12 +77,14 @@ class Variational(IterativeEstimator):
         max_blocks = min(allowed, graph.size, MAX_BLOCKS if driver.may_resize else width)
         found = search(model, graph, key=key, max_blocks=max_blocks, max_rounds=self.max_rounds, driver=driver)
         if driver.may_resize:
-            needed = next(count for count in model.blocks.components or [found.best.num_blocks] if count >= found.best.num_blocks)
+            needed = next(
+                count for count in model.blocks.components or [found.best.num_blocks] if count >= found.best.num_blocks
+            )
             width = require_width(graph, max(width, _round_up_width(int(needed))))
 
         xp = namespace(found)
         crowded = xp.asarray(found.crowded) & (max_blocks < min(allowed, graph.size))
-        status = xp.where(crowded, Status.CAPACITY_REACHED, xp.where(found.settled, Status.OK, Status.OUT_OF_STEPS))
+        status = xp.where(crowded, Status.CAPACITY_REACHED, xp.where(found.exhausted, Status.OK, Status.OUT_OF_STEPS))
         field = mean_field.start(model, graph, found.best.labels, found.best.num_blocks, width)
         state = VariationalState(field, found.rounds, status.astype(np.int32))  # type: ignore[arg-type]
         if graph.size < _LARGE_BLOCK or max_blocks == 1:
@@ -100,7 +102,9 @@ class Variational(IterativeEstimator):
         return xp.asarray(field.converged) | (xp.asarray(field.updates) >= self.max_steps)
 
     def finish(self, model: Model, graph: Graph, state: VariationalState) -> Posterior:
-        return Posterior(model, graph, **_results(model, graph, state), evidence_kind="lower bound", method="Variational")
+        return Posterior(
+            model, graph, **_results(model, graph, state), evidence_kind="lower bound", method="Variational"
+        )
 
     def blocks_in(self, state: VariationalState) -> Int[Array, ""]:
         return state.mean_field.components

@@ -42,7 +42,9 @@ class Adjacency(eqx.Module):
         fixed_length = {} if xp is np else {"total_repeat_length": num_chunks}
         chunk_counts = xp.diff(first_chunks, append=np.int32(num_chunks))
         owners = xp.repeat(xp.arange(num_nodes, dtype=np.int32), chunk_counts, **fixed_length)
-        chunk_starts = offsets[owners] + (xp.arange(num_chunks, dtype=np.int32) - first_chunks[owners]) * SLOTS_PER_CHUNK
+        chunk_starts = (
+            offsets[owners] + (xp.arange(num_chunks, dtype=np.int32) - first_chunks[owners]) * SLOTS_PER_CHUNK
+        )
         arcs = chunk_starts + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
         found = xp.take(xp.append(targets, np.int32(0)), arcs, mode="clip")
         return cls(xp.where(arcs < offsets[1:][owners], found, owners), owners, offsets)
@@ -81,9 +83,7 @@ class Adjacency(eqx.Module):
     def at_owners(self, values: Shaped[Array, "n"]) -> Shaped[Array, "slot chunk"]:
         return lax.broadcast(take(values, self.owners), (SLOTS_PER_CHUNK,))
 
-    def total(
-        self, values: Shaped[Array, "slot chunk"], groups: Int[Array, "n"] | None = None
-    ) -> Shaped[Array, "n"]:
+    def total(self, values: Shaped[Array, "slot chunk"], groups: Int[Array, "n"] | None = None) -> Shaped[Array, "n"]:
         """Add up a value per slot, for each owner or for each group of owners."""
         return self._total_of_slots(list(values), groups)
 

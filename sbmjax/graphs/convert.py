@@ -8,7 +8,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-
 lazy import networkx as nx
 lazy import pandas as pd
 lazy from scipy import sparse

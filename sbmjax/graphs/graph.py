@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Scalar
-
 lazy import networkx as nx
 lazy from scipy import sparse
 

@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-
 lazy import pandas as pd
 
 from sbmjax.graphs.graph import Graph, direction_error, require_unit_weights

@@ -4,7 +4,6 @@ import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-
 lazy import pandas as pd
 
 from sbmjax.graphs.records import EdgeRecords, find_weights, number_nodes

@@ -28,7 +28,9 @@ def require_width(graph: Graph, width: int, *, rows: int | None = None) -> int:
     """`width`, if there is memory for that many blocks: arrays of `rows` (by default, a row per node) and of pairs."""
     remedy = "Use fewer blocks: a smaller blocks= or capacity=."
     if width > MAX_BLOCKS:
-        raise TooLargeError(f"{width:,} blocks is too large a number to hold in memory; the limit is {MAX_BLOCKS:,}. {remedy}")
+        raise TooLargeError(
+            f"{width:,} blocks is too large a number to hold in memory; the limit is {MAX_BLOCKS:,}. {remedy}"
+        )
     rows = 6 * graph.size + graph.adjacency.num_chunks if rows is None else rows
     require_memory(4 * width * (rows + 24 * width), f"{width:,} blocks on {graph.size:,} nodes", remedy)
     return width

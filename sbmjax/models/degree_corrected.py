@@ -50,7 +50,9 @@ class DegreeCorrected(Model):
         occupied = stats.sizes > 1e-30
         sizes = jnp.where(occupied, stats.sizes, 1)
         total = sizes + stats.degrees
-        bound = -total * jnp.log1p((stats.degrees + stats.spread / total) / sizes) - stats.degrees * (jnp.log(sizes) - 1)
+        bound = -total * jnp.log1p((stats.degrees + stats.spread / total) / sizes) - stats.degrees * (
+            jnp.log(sizes) - 1
+        )
         # The slope at an empty block is minus infinity; a steep one keeps mean-field updates out of it just as well.
         return jnp.where(occupied, bound, -1e3 * (stats.sizes + stats.degrees))
 

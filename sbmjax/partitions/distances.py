@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
-
 lazy from scipy import sparse
 lazy from scipy.sparse import csgraph
 

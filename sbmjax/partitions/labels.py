@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
-
 lazy from scipy import optimize
 
 from sbmjax.support.tracing import as_array, is_traced, namespace

@@ -67,16 +67,18 @@ def matmul(left: Float[Array, "a b"], right: Float[Array, "b c"]) -> Float[Array
     return _contract(left, right, (((1,), (0,)), ((), ())))
 
 
+def transposed_product(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "a b"]:
+    """`left.T @ right`, a few hundred rows at a time: on a CPU one long contraction is many times slower."""
+    return _partial_products(left, right).sum(0)
+
+
 @jax.custom_jvp
 def inner_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "a b"]:
     """`left.T @ right` in float64. Call it inside a float64 block.
 
-    Float32 inputs are multiplied a few hundred rows at a time and only the partial sums are widened, which is as fast
-    as float32 throughout, and leaves an error near one float32 rounding at any n.
+    Of float32 inputs only the partial sums are widened, which leaves an error near one float32 rounding at any n.
     """
-    if left.dtype == jnp.float64 or len(left) <= _ROWS_PER_BATCH:
-        return _contract(left, right, (((0,), (0,)), ((), ()))).astype(jnp.float64)
-    return _contract(_batched(left), _batched(right), (((1,), (1,)), ((0,), (0,)))).astype(jnp.float64).sum(0)
+    return _partial_products(left, right).astype(jnp.float64).sum(0)
 
 
 inner_products.defjvps(
@@ -87,13 +89,17 @@ inner_products.defjvps(
 
 def column_sums(matrix: Float[Array, "n k"]) -> Float[Array, "k"]:
     """`matrix.sum(0)` in float64, in the manner of `inner_products`. Call it inside a float64 block."""
-    if matrix.dtype == jnp.float64 or len(matrix) <= _ROWS_PER_BATCH:
-        return matrix.astype(jnp.float64).sum(0)
-    return _batched(matrix).sum(1).astype(jnp.float64).sum(0)
+    return _batched(matrix, _ROWS_PER_BATCH).sum(1).astype(jnp.float64).sum(0)
 
 
-def _batched(matrix: Float[Array, "n k"]) -> Float[Array, "batch rows k"]:
-    return jnp.pad(matrix, ((0, -len(matrix) % _ROWS_PER_BATCH), (0, 0))).reshape(-1, _ROWS_PER_BATCH, matrix.shape[1])
+def _partial_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "batch a b"]:
+    rows = _ROWS_PER_BATCH * -(-left.shape[1] // _ROWS_PER_BATCH)  # so that the products are no larger than the input
+    return _contract(_batched(left, rows), _batched(right, rows), (((1,), (1,)), ((0,), (0,))))
+
+
+def _batched(matrix: Float[Array, "n k"], rows: int) -> Float[Array, "batch rows k"]:
+    rows = min(rows, len(matrix))
+    return jnp.pad(matrix, ((0, -len(matrix) % rows), (0, 0))).reshape(-1, rows, matrix.shape[1])
 
 
 def _contract(left: Array, right: Array, axes: lax.DotDimensionNumbers) -> Array:

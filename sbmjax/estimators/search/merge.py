@@ -16,12 +16,15 @@ from sbmjax.support.indexing import take
 from sbmjax.support.precision import matmul, with_float
 
 _PARTNERS = 4  # merges scored exactly, for each block
-_LEAST_QUOTA = 8
-_MOST_MERGES = 0.15  # as a share of the blocks; gains go stale as other blocks merge
+# Gains go stale as other blocks merge, so one call merges a share of the blocks, and a few more if the gain is clear.
+_QUOTA_SHARE, _LEAST_QUOTA = 0.15, 3
+_CLEAR_GAIN, _CLEAR_QUOTA = 100.0, 8
 
 
 class Merges(NamedTuple):
-    score: Float[Array, ""]  # of the partition before merging: log p(graph, labels | the fewest components that hold it)
+    score: Float[
+        Array, ""
+    ]  # of the partition before merging: log p(graph, labels | the fewest components that hold it)
     renumbering: Int[Array, "k"]  # each block's new number, without gaps
     count: Int[Array, ""]
     more: Bool[Array, ""]  # merging stopped at its quota
@@ -38,7 +41,7 @@ def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]
         wide_model, stats = with_float(model, jnp.float64), counts.statistics(jnp.float64)
         score, gains = with_float(_score_and_gains(wide_model, graph, stats, partners), jnp.float32)
     possible = occupied[:, None] & take(occupied, partners) & (partners != blocks[:, None])
-    quota = jnp.maximum(_LEAST_QUOTA, (_MOST_MERGES * num_blocks.astype(jnp.float32)).astype(jnp.int32))
+    quota = jnp.maximum(_LEAST_QUOTA, (_QUOTA_SHARE * num_blocks.astype(jnp.float32)).astype(jnp.int32))
 
     # One sort ranks the candidates, and a short scalar loop walks down them.
     losses, ranked = lax.sort_key_val(
@@ -48,7 +51,8 @@ def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]
     def wanted(walk: tuple[Array, Array, Array, Array]) -> Array:
         at, count, _, _ = walk
         loss = take(losses, at)  # the last entry is never possible, so the walk ends in range
-        return (count < quota) & (loss < jnp.where(num_blocks - count > max_blocks, jnp.inf, 0))
+        room = count < jnp.where(loss < -_CLEAR_GAIN, jnp.maximum(quota, _CLEAR_QUOTA), quota)
+        return room & (loss < jnp.where(num_blocks - count > max_blocks, jnp.inf, 0))
 
     def consider(walk: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         at, count, mates, forced = walk

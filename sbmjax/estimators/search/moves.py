@@ -75,7 +75,9 @@ def sweep(
     )
     stay_constant = stay.constant + model.blocks.log_weights(jnp.maximum(stats.sizes - 1, 0))
     stay_slopes = take(jnp.stack([stay.linear, stay_constant, jnp.diagonal(stay.edge), stay.pair], 1), labels).T
-    stay_edges = take(jnp.where(in_use[None], stay.edge, 0).ravel(), adjacency.at_owners(labels) * width + neighbor_blocks)
+    stay_edges = take(
+        jnp.where(in_use[None], stay.edge, 0).ravel(), adjacency.at_owners(labels) * width + neighbor_blocks
+    )
     staying = adjacency.total(stay_edges, groups) + sum(map(jnp.multiply, features, stay_slopes))
     join_edges = jnp.where(in_use[:, None], join.edge.T, 0)
     bits = random_bits(fold(seed, 1), size)
@@ -110,7 +112,9 @@ def _small_groups(
     nodes = jnp.arange(adjacency.size, dtype=jnp.int32)
 
     def spread(_: Array, ranks: Array) -> Array:
-        return raise_to(ranks, adjacency.owners, reduce(jnp.maximum, jnp.where(alike, adjacency.at_neighbors(ranks), 0)))
+        return raise_to(
+            ranks, adjacency.owners, reduce(jnp.maximum, jnp.where(alike, adjacency.at_neighbors(ranks), 0))
+        )
 
     leaders = unshuffled(seed, lax.fori_loop(0, _REACH, spread, shuffled(seed, nodes)))
     small = take(sum_by(leaders, jnp.ones_like(nodes), adjacency.size), leaders) <= _MOST_MEMBERS

@@ -4,29 +4,42 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from sbmjax.estimators.search.noise import Seed, uniform
 from sbmjax.graphs.graph import Graph
+from sbmjax.models.base import Model
 from sbmjax.support.indexing import sum_by, take
 
 _MOMENTUM = 0.3
-_CLIP = 2.0  # in standard deviations; without it the vector collapses onto the block's densest clique
+_CLIP = 2.0  # in standard deviations
 _SPARE_CELLS = 4
 
 
 def split(
-    graph: Graph, labels: Int[Array, "n"], num_blocks: Int[Array, ""], width: int, steps: Int[Array, ""], seed: Seed
+    model: Model,
+    graph: Graph,
+    labels: Int[Array, "n"],
+    num_blocks: Int[Array, ""],
+    *,
+    width: int,
+    steps: Int[Array, ""],
+    peel: Bool[Array, ""],
+    seed: Seed,
 ) -> Int[Array, "n"]:
     """Send the nodes of block k to 2k or 2k + 1, so that those with neighbours in common stay together.
 
-    The side is the sign of the leading left singular vector of the block's rows of the adjacency matrix, centred by
-    degree and scaled by 1 / sqrt(degree + mean degree). It sees communities and bipartite structure alike.
+    The side comes from `steps` power steps towards the leading left singular vector of the block's rows of the
+    adjacency matrix, less what the model expects of one block, and scaled by 1 / sqrt(degree + mean degree). It sees
+    communities and bipartite structure alike. Left to itself the vector gathers on the densest small group, which
+    `peel` then cuts off; otherwise it is clipped, and gives two halves.
     """
     adjacency, real_nodes = graph.adjacency, graph.num_nodes
     degrees = adjacency.degrees.astype(jnp.float32)
     mass = degrees + jnp.maximum(adjacency.offsets[-1].astype(jnp.float32) / real_nodes, 1)
-    block_degrees, block_mass = take(sum_by(labels, jnp.stack([degrees, mass], 1), width), labels).T
+    exposure = model.exposure(jnp.ones_like(degrees), degrees)
+    totals = jnp.where(graph.node_mask[:, None], jnp.stack([exposure, mass], 1), 0)
+    block_exposure, block_mass = take(sum_by(labels, totals, width), labels).T
 
     # The right singular vectors have an entry for each node and each block next to it. A cell for every block fits
     # when there are few; otherwise a node has about a cell per edge, and the odd collision only adds noise.
@@ -34,16 +47,22 @@ def split(
     unread = adjacency.neighbors.size + _SPARE_CELLS * adjacency.size
     unwritten = unread + 1
     few = num_blocks <= _SPARE_CELLS + adjacency.offsets[-1] // real_nodes
-    first_cells = jnp.where(few, jnp.minimum(nodes, real_nodes - 1) * num_blocks, adjacency.offsets[:-1] + _SPARE_CELLS * nodes)
+    first_cells = jnp.where(
+        few, jnp.minimum(nodes, real_nodes - 1) * num_blocks, adjacency.offsets[:-1] + _SPARE_CELLS * nodes
+    )
     cell_counts = jnp.where(few, num_blocks, adjacency.degrees + _SPARE_CELLS)
 
     def cells(of_node: Callable[[Array], Array], of_block: Callable[[Array], Array], spare: int) -> Array:
-        return jnp.where(adjacency.is_edge, of_node(first_cells) + lax.rem(of_block(labels), of_node(cell_counts)), spare)
+        return jnp.where(
+            adjacency.is_edge, of_node(first_cells) + lax.rem(of_block(labels), of_node(cell_counts)), spare
+        )
 
     # Transposed, the writes of a node follow one another and stay in the cache.
     written = cells(adjacency.at_owners, adjacency.at_neighbors, unread).T
     read = cells(adjacency.at_neighbors, adjacency.at_owners, unwritten)
     neighbors, weights = adjacency.neighbors.T, take(1 / mass, adjacency.owners)[:, None]
+
+    limit = jnp.where(peel, jnp.inf, _CLIP).astype(jnp.float32)
 
     def block_total(values: Array) -> Array:
         return take(sum_by(labels, values, width), labels)
@@ -52,10 +71,12 @@ def split(
         left, earlier = vectors
         right = sum_by(written, weights * take(left, neighbors), unwritten + 1)
         image = adjacency.total_rows(right, read)
-        image = (image - degrees * block_total(image) / jnp.maximum(block_degrees, 1)) / mass
+        image = (image - exposure * block_total(image) / jnp.maximum(block_exposure, 1)) / mass * graph.node_mask
         image *= lax.rsqrt(block_total(mass * image**2) / block_mass + 1e-30)
-        return jnp.clip(image + _MOMENTUM * (image - earlier), -_CLIP, _CLIP), left
+        return jnp.clip(image + _MOMENTUM * (image - earlier), -limit, limit), left
 
     start = uniform(seed, adjacency.size) - 0.5
     sides, _ = lax.fori_loop(jnp.int32(0), steps, power_step, (start, jnp.zeros_like(start)))
-    return 2 * labels + (sides > 0)
+    # For a vector with two values and mean zero, this ratio of moments lies midway between them.
+    cubes, squares = take(sum_by(labels, jnp.stack([mass * sides**3, mass * sides**2], 1), width), labels).T
+    return 2 * labels + (sides > jnp.where(peel, cubes / (2 * squares + 1e-30), 0))

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 from sbmjax.estimators.weak.spectral import MOST_BLOCKS
 from sbmjax.graphs.adjacency import Adjacency
 from sbmjax.support.indexing import sum_by, take
-from sbmjax.support.precision import matmul
+from sbmjax.support.precision import matmul, transposed_product
 
 _MOST_STEPS = 100
 _STILL = 2e-3  # the mean change in a node's probabilities at which to stop
@@ -51,7 +51,10 @@ def sharpened(adjacency: Adjacency, labels: Int[Array, "n"], num_blocks: Int[Arr
             heard, told = take(beliefs, neighbors) / own_echoes, own_beliefs / take(echoes, neighbors)
             factors = matmul(heard, rates)
             shares = jnp.where(is_edge, told / (told * factors).sum(1, keepdims=True), 0)
-            return (totals[0] + jnp.where(is_edge, jnp.log(factors), 0), totals[1] + matmul(shares.T, heard)), None
+            return (
+                totals[0] + jnp.where(is_edge, jnp.log(factors), 0),
+                totals[1] + transposed_product(shares, heard),
+            ), None
 
         nothing = jnp.zeros_like(own_beliefs), jnp.zeros_like(rates)
         (evidence, arcs), _ = lax.scan(hear, nothing, (adjacency.neighbors, adjacency.is_edge))
@@ -63,7 +66,7 @@ def sharpened(adjacency: Adjacency, labels: Int[Array, "n"], num_blocks: Int[Arr
         return _State(updated, matmul(beliefs, rates), rates_of(arcs * rates), change, steps + 1)
 
     certain = jax.nn.one_hot(labels, MOST_BLOCKS, dtype=jnp.float32)
-    rates = rates_of(matmul(certain.T, adjacency.neighbor_sum(certain)))
+    rates = rates_of(transposed_product(certain, adjacency.neighbor_sum(certain)))
     start = _State(certain, jnp.ones_like(certain), rates, jnp.float32(1), jnp.int32(0))
     end = lax.while_loop(lambda state: (state.change > _STILL) & (state.steps < _MOST_STEPS), update, start)
     return lax.argmax(end.beliefs, 1, jnp.int32)

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from sbmjax.estimators.search.noise import seed_of, uniform
 from sbmjax.graphs.graph import Graph
 from sbmjax.support.indexing import sum_by
-from sbmjax.support.precision import matmul
+from sbmjax.support.precision import matmul, transposed_product
 
 MOST_BLOCKS = 16
 _CHEBYSHEV_STEPS = 64
@@ -33,14 +33,14 @@ def embed(graph: Graph, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[
 
     def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         following = 2 * product(pair[0]) - pair[1]
-        squares, axes = jnp.linalg.eigh(matmul(following.T, following))
+        squares, axes = jnp.linalg.eigh(transposed_product(following, following))
         whitening = axes * lax.rsqrt(jnp.maximum(squares, 1e-6 * squares[-1] + 1e-20))[None]
         return matmul(following, whitening), matmul(pair[0], whitening)
 
     start = uniform(seed_of(key), graph.size * MOST_BLOCKS).reshape(graph.size, MOST_BLOCKS) - 0.5
     start = jnp.where(degrees[:, None] > 0, start, 0)
     basis, _ = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, (start, jnp.zeros_like(start)))
-    values, axes = jnp.linalg.eigh(matmul(basis.T, product(basis)))
+    values, axes = jnp.linalg.eigh(transposed_product(basis, product(basis)))
     return matmul(basis, axes[:, jnp.argsort(-jnp.abs(values))]), jnp.sum(jnp.abs(values) > 1, dtype=jnp.int32)
 
 

@@ -1,0 +1,144 @@
+"""Edge lists: a row per edge, its fields set apart by commas, semicolons, tabs, bars or spaces."""
+
+import io
+import re
+import warnings
+from numbers import Integral
+
+import numpy as np
+lazy import pandas as pd
+
+from sbmjax.graphs.files.layout import COMMENT, Layout, find_layout
+from sbmjax.graphs.records import EdgeRecords
+from sbmjax.graphs.tables import default_ends, records_from_table
+
+type Column = int | str
+
+_MOST_UNNAMED_COLUMNS = 4  # two nodes, a weight and a time
+_COLUMN_REMEDY = "Name the two columns of nodes with source= and target=, by position from 0."
+_ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
+_MISSING = ["NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None"]
+
+
+def read_edge_list(text: str, *, header: bool | None, source: Column | None, target: Column | None) -> EdgeRecords:
+    if not isinstance(header, bool | np.bool | None):
+        raise TypeError(f"header must be True, False or None; got {header!r}.")
+    if (source is None) != (target is None):
+        raise ValueError("Give both source= and target=, or neither.")
+    if text[-200:].rstrip().endswith("}"):  # NetworkX writes a dictionary after each edge
+        text = _ATTRIBUTES.sub(lambda match: f" {match[1] or 1}", text)
+    layout = find_layout(text, header=header)
+    if layout.width < 2:
+        raise ValueError("The rows have one column, and an edge needs two. Separate them by commas, tabs or spaces.")
+    names = _column_names(layout)
+    chosen = None if source is None or target is None else (_position(source, names), _position(target, names))
+    ends = chosen or (default_ends(layout.names) if layout.names else (0, 1))
+    if ends[0] == ends[1]:
+        raise ValueError("source= and target= name the same column. Name two.")
+    table = _read_table(_without_comments(text, layout), layout, ends).set_axis(names, axis=1)
+    if layout.first_row_in_doubt:
+        _require_first_row_is_edge(table, ends)
+    if chosen is None:
+        _require_obvious_ends(table, layout)
+    return records_from_table(table, ends)
+
+
+def _without_comments(text: str, layout: Layout) -> str:
+    """From the first edge on, with comments blanked so that lines keep their numbers."""
+    text = text.split("\n", layout.first_line)[-1] if text.count("\n") >= layout.first_line else ""
+    if "#" not in text and "%" not in text:
+        return text
+    return re.sub(r"(?m)(^[ \t]*[#%]|[ \t]#).*$" if layout.numeric else rf"(?m)^(?={COMMENT}).*$", "", text)
+
+
+def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFrame:
+    """The rows, with the two ends both as integers or both as text."""
+
+    def parse(dtype: type | None) -> pd.DataFrame:
+        separator = r"\s+" if layout.separator == " " else layout.separator
+        widest = max(layout.width, len(text[: text.find("\n")].split(None if separator == r"\s+" else separator)))
+        options = {"header": None, "index_col": False, "keep_default_na": False, "na_values": [""]}
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                rows = pd.read_csv(
+                    io.StringIO(text), sep=separator, names=range(widest), dtype=dtype, skipinitialspace=True, **options
+                )
+        except pd.errors.ParserError as error:
+            raise ValueError(
+                f"The rows are damaged or differ in length, counting from line {layout.first_line + 1}: "
+                f"{str(error).strip()}. Give every row the same columns, and quote names that hold the separator."
+            ) from None
+        return rows.iloc[:, : layout.width]
+
+    table = parse(str if layout.padded_numbers else None)
+    if all(table[end].dtype.kind in "iu" for end in ends):
+        return table
+    table = parse(str).apply(lambda column: column.str.strip()).replace("", np.nan).dropna(how="all")
+    if layout.names:  # joined files repeat their header
+        table = table[~(table[list(ends)] == [[*layout.names, *[""] * layout.width][end] for end in ends]).all(axis=1)]
+    nodes = table[list(ends)]
+    numbers = nodes.apply(pd.to_numeric, errors="coerce")
+    whole = (numbers % 1 == 0).all(axis=1)
+    incomplete = nodes.isna().any(axis=1) | (nodes.isin(_MISSING).any(axis=1) & (whole.mean() >= 0.5))
+    if incomplete.any():
+        raise ValueError(
+            f"The row {_shown(table[incomplete], layout)} has a missing node, so the file is truncated or has a gap "
+            "or a note in it. Complete or remove that row; list isolated nodes with nodes=."
+        )
+    if len(table) > 3 and whole.iloc[:-1].all() and not whole.iloc[-1]:
+        raise ValueError(f"The last row, {_shown(table[-1:], layout)}, looks like a total and not an edge. Remove it.")
+    if whole.all() and not layout.padded_numbers and (numbers.abs() < 2**53).all(axis=None):
+        table[list(ends)] = numbers.astype(np.int64)
+    return table
+
+
+def _require_first_row_is_edge(table: pd.DataFrame, ends: tuple[int, int]) -> None:
+    nodes = table.iloc[:, list(ends)]
+    if not nodes.iloc[1:].isin(list(nodes.iloc[0])).any(axis=None):
+        raise ValueError(
+            f"Its first row, {tuple(nodes.iloc[0])}, may be a header or an edge. "
+            "Pass header=True if it names the columns, or header=False if it is an edge."
+        )
+
+
+def _require_obvious_ends(table: pd.DataFrame, layout: Layout) -> None:
+    """Refuse tables whose first two columns are unlikely to be the nodes."""
+    if (
+        len(table) > 2
+        and layout.width - len(table) in (0, 1)
+        and table.iloc[:, -len(table) :].isin([0, 1]).all(axis=None)
+    ):
+        raise ValueError(
+            f"The file looks like an adjacency matrix. Load it with NumPy or pandas and call as_graph. {_COLUMN_REMEDY}"
+        )
+    if layout.names or layout.width == 2:
+        return
+    if layout.width > _MOST_UNNAMED_COLUMNS:
+        raise ValueError(f"It has {layout.width} columns and no header. {_COLUMN_REMEDY}")
+    first, second, *others = (table.iloc[:10_000, at].astype(str) for at in range(layout.width))
+
+    def overlap(column: pd.Series) -> float:
+        return len(set(column) & set(second)) / len(set(column) | set(second))
+
+    # Small tables of small numbers overlap by chance.
+    if first.is_unique and (len(table) >= 10 or not layout.numeric) and max(map(overlap, others)) > overlap(first):
+        raise ValueError(f"Its first column seems to number the rows, not to name nodes. {_COLUMN_REMEDY}")
+
+
+def _column_names(layout: Layout) -> list[str]:
+    given = [*(layout.names or ()), *[""] * layout.width][: layout.width]
+    unnamed = [f"column {at}" if at != 2 else "the third column" for at in range(layout.width)]
+    return [name if name and given.count(name) == 1 else spare for name, spare in zip(given, unnamed, strict=True)]
+
+
+def _position(column: Column, names: list[str]) -> int:
+    if isinstance(column, Integral) and 0 <= int(column) < len(names):
+        return int(column)
+    spellings = [name.casefold() for name in names]
+    if column in names or str(column).casefold() in spellings:
+        return names.index(str(column)) if column in names else spellings.index(str(column).casefold())
+    raise ValueError(f"There is no column {column!r} for source= or target=. The columns, from 0, are {names}.")
+
+
+def _shown(rows: pd.DataFrame, layout: Layout) -> str:
+    return repr(layout.separator.join(rows.iloc[0].fillna("")).rstrip(layout.separator))

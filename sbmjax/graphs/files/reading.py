@@ -1,0 +1,119 @@
+"""`read_graph`: opening a file and handing it to the reader for its format."""
+
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import IO, Any
+lazy import bz2
+lazy import gzip
+lazy import lzma
+lazy import zipfile
+lazy import zlib
+lazy from compression import zstd
+
+from sbmjax.graphs.files.edge_list import Column, read_edge_list
+from sbmjax.graphs.files.formats import read_gml, read_graphml, read_matrix_market
+from sbmjax.graphs.files.pajek import read_pajek
+from sbmjax.graphs.graph import Graph
+from sbmjax.graphs.records import EdgeRecords, Weight
+from sbmjax.support.limits import UnsupportedError, require_memory
+
+# A format is known by how its files begin, or failing that by its suffixes. Anything else is an edge list.
+_FORMATS: list[tuple[str, tuple[str, ...], Callable[[str], EdgeRecords]]] = [
+    (r"\A\s*%%?MatrixMarket", (".mtx", ".mm"), read_matrix_market),
+    (r"\A\s*<(\?xml|graphml|!--)", (".graphml",), read_graphml),
+    (r"^\s*\*vertices\s", (".net", ".paj"), read_pajek),
+    (r"^\s*graph\s*\[", (".gml",), read_gml),
+]
+_BYTES_OF_MEMORY_PER_BYTE = 8
+
+
+def read_graph(
+    path: str | os.PathLike[str],
+    *,
+    directed: bool | None = None,
+    weight: Weight = None,
+    header: bool | None = None,
+    source: Column | None = None,
+    target: Column | None = None,
+    nodes: Iterable[Hashable] | None = None,
+) -> Graph:
+    """Read an edge list, or a GML, GraphML, Pajek or Matrix Market file: UTF-8, and compressed or not.
+
+    Args:
+        directed, weight: As in `as_graph`. An edge list is undirected.
+        header: Whether an edge list's first row names its columns. Needed only where the file cannot tell.
+        source, target: The columns of an edge list that hold the two ends, by name or by position from 0.
+        nodes: The names of all nodes, isolated ones too, in the order wanted.
+    """
+    path = Path(path)
+    try:
+        text = _unpacked(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error}). Save it again as UTF-8.") from None
+    try:
+        records = _parse(text, [suffix.lower() for suffix in path.suffixes[-2:]], header, source, target)
+        return (records if nodes is None else records.over_nodes(nodes)).to_graph(directed=directed, weight=weight)
+    except ValueError as error:
+        kind = type(error) if isinstance(error, UnsupportedError | MemoryError) else ValueError
+        raise kind(f"{path}: {error}") from None
+
+
+def _parse(
+    text: str, suffixes: list[str], header: bool | None, source: Column | None, target: Column | None
+) -> EdgeRecords:
+    if not text or text.isspace():
+        raise ValueError("The file is empty, so the graph has no nodes.")
+    if "\0" in text:
+        raise ValueError("The file is binary, or text that is not UTF-8. Save it as UTF-8 text, such as CSV.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    by_start = (read for start, _, read in _FORMATS if re.search(start, text[:10_000], re.IGNORECASE | re.MULTILINE))
+    by_suffix = (read for _, usual, read in _FORMATS if set(usual) & set(suffixes))
+    if (read := next(by_start, None) or next(by_suffix, None)) is None:
+        return read_edge_list(text, header=header, source=source, target=target)
+    if (header, source, target) != (None, None, None):
+        raise ValueError("header=, source= and target= are for edge lists, and this file is none. Leave them out.")
+    return read(text)
+
+
+def _unpacked(path: Path) -> bytes:
+    def require_room(size: int) -> None:
+        require_memory(_BYTES_OF_MEMORY_PER_BYTE * size, f"Reading {path}", "Use a smaller graph.")
+
+    require_room(path.stat().st_size)
+    opener: Callable[[IO[bytes]], Any]
+    failure: type[Exception]
+    match path.suffix.lower():
+        case ".gz":
+            opener, failure = gzip.open, zlib.error
+        case ".bz2":
+            opener, failure = bz2.open, OSError
+        case ".xz":
+            opener, failure = lzma.open, lzma.LZMAError
+        case ".zst":
+            opener, failure = zstd.open, zstd.ZstdError
+        case ".zip":
+            opener, failure = _open_only_member, zipfile.BadZipFile
+        case _:
+            return path.read_bytes()
+    data = bytearray()
+    with path.open("rb") as packed:
+        try:
+            with opener(packed) as stream:
+                while piece := stream.read(1 << 24):
+                    require_room(len(data) + len(piece))
+                    data += piece
+        except (EOFError, OSError, zlib.error, failure) as error:
+            raise ValueError(f"{path} is truncated, damaged or not compressed as its name says: {error}.") from None
+    return bytes(data)
+
+
+def _open_only_member(packed: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(packed)
+    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+    if len(members) != 1:
+        raise ValueError(
+            f"The archive holds {len(members)} files ({', '.join(members[:5])}). Extract the graph's file."
+        )
+    return archive.open(members[0])
