@@ -102,7 +102,8 @@ def _progress_bar(shown: bool) -> Iterator[Callable[[str, int], None] | None]:
     if not shown:
         yield None
         return
-    with tqdm(bar_format="{desc} [step {n}, {elapsed}]", delay=_SECONDS_BEFORE_PROGRESS, leave=False) as bar:
+    layout = "{desc} [step {n}, {elapsed}]"
+    with tqdm(bar_format=layout, delay=_SECONDS_BEFORE_PROGRESS, mininterval=0, leave=False) as bar:
 
         def report(stage: str, num_blocks: int) -> None:
             bar.set_description_str(f"{stage}: {num_blocks} blocks", refresh=False)

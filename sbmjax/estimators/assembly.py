@@ -91,7 +91,7 @@ def _of_independent(
     bound: Scalar,
     sort_key: Callable[[Array], Array],
 ) -> Fields:
-    """The labels are each node's likeliest block. Blocks are sorted by a key of their sizes that puts empty ones last."""
+    """The labels are each node's likeliest block. Blocks are sorted by a key of their sizes, empty ones last."""
     real, blocks = graph.node_mask, jnp.arange(membership.shape[1], dtype=jnp.int32)
     labels = lax.argmax(membership, 1, jnp.int32)
     _, order = lax.sort_key_val(sort_key(sum_by(labels, real.astype(jnp.int32), len(blocks))), blocks)

@@ -55,4 +55,6 @@ class Driver:
         if not is_traced(condition):
             return change(state) if condition else state
         # Under vmap, `cond` would always run its branch; a loop runs only if some member of the batch needs it.
-        return lax.while_loop(lambda carry: carry[0], lambda carry: (False, change(carry[1])), (condition, state))[1]
+        return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))[
+            1
+        ]

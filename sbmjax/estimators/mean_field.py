@@ -13,6 +13,7 @@ from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.densities import entropy, expected_log_joint
 from sbmjax.models.statistics import Statistics, statistics
+from sbmjax.support.compiling import jit_by_size
 from sbmjax.support.precision import with_float
 
 _SMALLEST_RATE = 2.0**-8
@@ -50,7 +51,7 @@ def start(model: Model, graph: Graph, labels: Int[Array, "n"], num_blocks: Int[A
     return MeanField(membership, membership, totals, -jnp.inf * one, components, one, jnp.int32(0), jnp.bool(False))
 
 
-@jax.jit
+@jit_by_size
 def improve(model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike, until: ArrayLike) -> MeanField:
     """Update until a full update would gain under `tolerance` nats a node, or `until` updates have been made in all.
 

@@ -20,6 +20,7 @@ from sbmjax.estimators.weak import cavity, spectral
 from sbmjax.graphs.graph import Graph, require_graph
 from sbmjax.models.arguments import require_width
 from sbmjax.models.base import Model, require_model
+from sbmjax.support.compiling import SMALL, jit_by_size, rehearsing
 from sbmjax.support.limits import MAX_BLOCKS, require_count
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_array, as_key, as_parameter, is_traced, namespace
@@ -75,18 +76,25 @@ class Variational(IterativeEstimator):
         allowed = model.blocks.max_components(graph.size)
         width = require_width(graph, self._first_width(model, graph, driver))
         max_blocks = min(allowed, graph.size, MAX_BLOCKS if driver.may_resize else width)
-        found = search(model, graph, key=key, max_blocks=max_blocks, max_rounds=self.max_rounds, driver=driver)
+
+        def from_labels(labels: Array, num_blocks: Array, rounds: Array, status: Array) -> VariationalState:
+            return VariationalState(mean_field.start(model, graph, labels, num_blocks, width), rounds, status)
+
+        def rehearsal() -> Posterior:
+            labels, one = jax.device_put((np.zeros(graph.size, np.int32), np.int32(1)))
+            return self.finish(model, graph, self.step(model, graph, from_labels(labels, one, one, one), key=key))
+
+        with rehearsing(rehearsal if driver.may_resize and graph.size * width <= SMALL else None):
+            found = search(model, graph, key=key, max_blocks=max_blocks, max_rounds=self.max_rounds, driver=driver)
         if driver.may_resize:
-            needed = next(
-                count for count in model.blocks.components or [found.best.num_blocks] if count >= found.best.num_blocks
-            )
-            width = require_width(graph, max(width, _round_up_width(int(needed))))
+            blocks = int(found.best.num_blocks)
+            components = next(count for count in model.blocks.components or [blocks] if count >= blocks)
+            width = require_width(graph, max(width, _round_up_width(components)))
 
         xp = namespace(found)
         crowded = xp.asarray(found.crowded) & (max_blocks < min(allowed, graph.size))
         status = xp.where(crowded, Status.CAPACITY_REACHED, xp.where(found.exhausted, Status.OK, Status.OUT_OF_STEPS))
-        field = mean_field.start(model, graph, found.best.labels, found.best.num_blocks, width)
-        state = VariationalState(field, found.rounds, status.astype(np.int32))  # type: ignore[arg-type]
+        state = from_labels(found.best.labels, found.best.num_blocks, found.rounds, status.astype(np.int32))
         if graph.size < _LARGE_BLOCK or max_blocks == 1:
             return state
         return self._try_weak_start(model, graph, state, found.best.num_blocks, min(max_blocks, width), key, driver)
@@ -180,7 +188,7 @@ def _better(first: VariationalState, second: VariationalState, margin: Array) ->
     return jax.tree.map(partial(jnp.where, wins), first, second)
 
 
-@jax.jit
+@jit_by_size
 def _results(model: Model, graph: Graph, state: VariationalState) -> assembly.Fields:
     field = state.mean_field
     results = assembly.of_mean_field(model, graph, field)

@@ -158,7 +158,7 @@ class Graph:
 
     def index(self, names: Any) -> Any:
         """The position of one node, or an array of the positions of several, by name."""
-        positions = self.source.positions or {name: name for name in self.names}
+        positions = self.source.positions or {name: position for position, name in enumerate(self.names)}
         names = names.tolist() if hasattr(names, "tolist") else names
         try:
             if isinstance(names, Hashable) and names in positions:

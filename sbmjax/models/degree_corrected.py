@@ -1,5 +1,7 @@
 """The degree-corrected block model."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlogy
@@ -33,7 +35,7 @@ class DegreeCorrected(Model):
         self.blocks = as_prior(blocks)
 
     def pair_terms(self, edges: Array, pairs: Array, within: Bool[Array, "..."]) -> Array:
-        return gammaln(edges + 1) + jnp.where(within, edges * jnp.log(2.0), 0)
+        return gammaln(edges + 1) + jnp.where(within, edges * math.log(2), 0)
 
     def collapse(self, terms: Array, num_blocks: Array, graph: Graph) -> Array:
         edges, cells = jnp.asarray(graph.num_edges, terms.dtype), _block_pairs(num_blocks.astype(terms.dtype))

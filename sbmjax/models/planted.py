@@ -49,7 +49,7 @@ class PlantedPartition(ExchangeableModel):
     def posterior_mean(self, stats: Statistics, edges_left_out: int) -> Float[Array, "k k"]:
         terms = jax.tree.map(sum_over_block_pairs, self.pair_terms(stats.edges, stats.pairs, stats.within))
         inside, between = (
-            value if _is_known(value) else self.edges.mean(*leave_out(*totals, edges_left_out), value)
+            value if _is_known(value) else self.edges.mean(*leave_out(totals[0], totals[1], edges_left_out), value)
             for totals, value in zip(terms, (self.p, self.q), strict=True)
         )
         return jnp.where(stats.within, inside, between)

@@ -103,7 +103,7 @@ def _as_counts(components: int | Iterable[int]) -> Sequence[int]:
         if components.step < 0 or not components:
             raise ValueError(f"blocks={components} is empty or reversed. Count upwards, as in range(3, 6) for 3 to 5.")
         counts = components
-    elif isinstance(components, Iterable) and not isinstance(components, str) and getattr(components, "ndim", 1):
+    elif isinstance(components, Iterable) and getattr(components, "ndim", None) != 0:
         counts = tuple(sorted({require_count(count, "Every number of blocks") for count in components}))
         if not counts:
             raise ValueError("blocks= is empty. List at least one number of blocks, or pass None to allow any.")

@@ -113,7 +113,7 @@ def from_prior(
 
 
 def _graph(drawn: Drawn, num_nodes: int, max_edges: int | None) -> Graph:
-    if is_traced(drawn):
+    if max_edges is not None and is_traced(drawn):
         is_edge = drawn.pairs[:, 0] != drawn.pairs[:, 1]
         (kept,) = jnp.nonzero(is_edge, size=max_edges, fill_value=len(is_edge))
         graph = Graph.from_edges(drawn.pairs.at[kept].get(mode="fill", fill_value=0), num_nodes)

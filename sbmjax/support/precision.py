@@ -26,8 +26,8 @@ def with_float[T](tree: T, dtype: Any) -> T:
 def in_float64(function: Callable[..., Scalar], *arguments: Any) -> Scalar:
     """Evaluate and differentiate `function(*arguments)` in float64; return the caller's float type.
 
-    `grad`, `jvp` and `hessian` all stay in float64. The arguments are pytrees of arrays. The function must not close over
-    traced values.
+    `grad`, `jvp` and `hessian` all stay in float64. The arguments are pytrees of arrays. The function must not
+    close over traced values.
     """
     caller_float = jnp.result_type(float)
 

@@ -26,7 +26,7 @@ class Merges(NamedTuple):
         Array, ""
     ]  # of the partition before merging: log p(graph, labels | the fewest components that hold it)
     renumbering: Int[Array, "k"]  # each block's new number, without gaps
-    count: Int[Array, ""]
+    made: Int[Array, ""]
     more: Bool[Array, ""]  # merging stopped at its quota
     forced: Bool[Array, ""]  # a merge lost probability, and was made only to get within `max_blocks`
 
@@ -61,7 +61,7 @@ def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]
         mates = jnp.where(free & ((blocks == first) | (blocks == second)), first + second - blocks, mates)
         return at + 1, count + free, mates, forced | (free & (take(losses, at) > 0))
 
-    _, count, mates, forced = lax.while_loop(wanted, consider, (jnp.int32(0), jnp.int32(0), blocks, False))
+    _, count, mates, forced = lax.while_loop(wanted, consider, (jnp.int32(0), jnp.int32(0), blocks, jnp.bool(False)))
     kept = occupied & (blocks <= mates)
     renumbering = jnp.sum(kept[None] & (blocks[None] < jnp.minimum(blocks, mates)[:, None]), axis=1, dtype=jnp.int32)
     more = (count >= quota) | ((count > 0) & (num_blocks - count > max_blocks))

@@ -14,7 +14,7 @@ from sbmjax.models.statistics import Counts
 from sbmjax.support.indexing import raise_to, sum_by, take
 
 TILE = 32  # blocks scored at a time; the width of a search is a multiple of it
-_NOISE_ROWS = 1024
+_NOISE_ROWS = 256
 _LARGEST_GROUP = 0.1  # as a share of either block's degree; beyond it the kernel's linear scores mislead
 _REACH, _MOST_MEMBERS = 2, 32
 _WORST_MOVE = 16.0  # in nats
@@ -37,11 +37,12 @@ def sweep(
     counts: Counts,
     *,
     noise: Float[Array, "rows tile"],
+    temperature: Float[Array, ""],
     share: Float[Array, ""],
     grouped: Bool[Array, ""],
     seed: Seed,
 ) -> Int[Array, "n"]:
-    """Let a random `share` of the groups each take the block with the highest score plus `noise`.
+    """Let a random `share` of the groups each take the block with the highest score plus `temperature * noise`.
 
     Groups are single nodes unless `grouped`. All move at once and on the same statistics, so this is a heuristic and
     no sampler. The last block must be empty.
@@ -78,7 +79,7 @@ def sweep(
     stay_edges = take(
         jnp.where(in_use[None], stay.edge, 0).ravel(), adjacency.at_owners(labels) * width + neighbor_blocks
     )
-    staying = adjacency.total(stay_edges, groups) + sum(map(jnp.multiply, features, stay_slopes))
+    staying = adjacency.total(stay_edges, groups) + sum(map(jnp.multiply, features, stay_slopes, strict=True))
     join_edges = jnp.where(in_use[:, None], join.edge.T, 0)
     bits = random_bits(fold(seed, 1), size)
 
@@ -88,7 +89,7 @@ def sweep(
         scores += sum(feature[:, None] * slope[None] for feature, slope in zip(features, slopes, strict=True))
         offsets = jnp.arange(TILE, dtype=jnp.int32)[None]
         scores = jnp.where(tile * TILE + offsets == labels[:, None], 0, scores)
-        scores += take(noise, (bits.astype(jnp.int32) + tile) & (_NOISE_ROWS - 1))
+        scores += temperature * take(noise, (bits.astype(jnp.int32) + tile) & (_NOISE_ROWS - 1))
         # Positive floats sort as their bits do. With the offset in the lowest bits, one `max` does the work of
         # `argmax` at a tenth of its cost.
         packed = (lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32) & -TILE | offsets).max(1)

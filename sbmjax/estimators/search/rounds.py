@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,6 +18,7 @@ from sbmjax.estimators.search.split import split
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.arguments import require_width
 from sbmjax.models.base import Model
+from sbmjax.support.compiling import jit_by_size
 
 _POWER_STEPS, _SWEEPS = 10, 3
 # Once the best splits stop paying, rougher ones with more sweeps take over: they shake the partition more.
@@ -66,9 +68,9 @@ def _width_for(num_blocks: int) -> int:
     return -(-(2 * num_blocks + 1) // TILE) * TILE
 
 
-@jax.jit
+@jit_by_size
 def _round(
-    model: Model, graph: Graph, state: SearchState, key: PRNGKeyArray, max_blocks: Array, max_rounds: Array
+    model: Model, graph: Graph, state: SearchState, key: PRNGKeyArray, max_blocks: Any, max_rounds: Any
 ) -> SearchState:
     """Split every block and let the result settle. The last round instead anneals the best partition."""
     model, seed = model.interior().for_graph(graph), fold(seed_of(key), state.rounds)

@@ -60,13 +60,13 @@ def settle(
         count = jnp.where(stage.number == 0, sweeps, jnp.where(stage.quench, greedy_sweeps, 1))
         labels, counts = _sweeps(model, graph, stage, width, count, anneal, noise, fold(seed, stage.number + 1))
         merges = merge(model, graph, counts, max_blocks)
-        num_blocks = jnp.sum(counts.sizes > 0, dtype=jnp.int32) - merges.count
+        num_blocks = jnp.sum(counts.sizes > 0, dtype=jnp.int32) - merges.made
         return _Stage(
             Partition(take(merges.renumbering, labels), num_blocks, merges.score),
             stage.number + 1,
             quench=stage.quench | anneal | ~merges.more,
             forced=stage.forced | merges.forced,
-            done=stage.quench & (merges.count == 0),
+            done=stage.quench & (merges.made == 0),
         )
 
     no = jnp.bool(False)
@@ -89,7 +89,8 @@ def _sweeps(
             labels,
             neighbor_labels,
             counts,
-            noise=jnp.where(stage.quench, 0, jnp.where(anneal, left, _TEMPERATURE)) * noise,
+            noise=noise,
+            temperature=jnp.where(stage.quench, 0, jnp.where(anneal, left, _TEMPERATURE)),
             share=jnp.where(stage.quench, _QUENCHED_SHARE, _SHARE).astype(jnp.float32),
             grouped=jnp.where(stage.quench, number == 0, (number + stage.number) % 2 == 1),
             seed=fold(seed, number),

@@ -64,20 +64,13 @@ def _first_edge(
 ) -> tuple[int, list[str] | None, bool]:
     """The line of the first edge, the header above it if any, and whether that line might itself be the header."""
     fields_seen = Counter(field for row in rows.values() for field in set(row) if field)
-    later = list(rows.items())
-    # Whatever stands above an unmistakable header is a title.
-    for position, (at, row) in enumerate(later[:10]):
-        ends = named_ends(row)
-        if (
-            header is not False
-            and ends
-            and all(fields_seen[row[end]] == 1 or numbers[end:][:1] == [True] for end in ends)
-        ):
-            if not any(_is_edge(above, numbers, fields_seen) for _, above in later[:position]):
-                later = later[position:]
-                return (later[1][0] if len(later) > 1 else at + 1), row, False
+    for at, row in rows.items():  # whatever stands above an unmistakable header is a title
+        if header is False or _is_edge(row, numbers, fields_seen):
+            break
+        if named_ends(row):
+            return next((following for following in rows if following > at), at + 1), row, False
     names = None
-    for at, row in later:
+    for at, row in rows.items():
         if _is_edge(row, numbers, fields_seen):
             return at, names, False
         filled = sum(map(bool, row))

@@ -1,0 +1,52 @@
+"""Shortening the first fit of a small graph, where compilation dwarfs the work."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+import jax
+import numpy as np
+
+from sbmjax.support.tracing import is_compiling, is_traced
+
+SMALL = 6000  # entries in the largest argument; the edge slots of about 2,000 edges
+_QUICK = {
+    "xla_backend_optimization_level": 0,
+    # These passes cut work into more kernels, each of which is compiled by itself.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner,while-loop-invariant-code-motion",
+}
+
+
+def jit_by_size[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """`jax.jit`, with the CPU's machine code left unoptimised when all arguments are small and concrete.
+
+    That halves the seconds that a first call takes, and adds a few milliseconds to each call. Under a caller's own
+    `jit` or `vmap` nothing changes.
+    """
+    optimised: Any = jax.jit(function)
+    quick: Any = jax.jit(function, compiler_options=_QUICK)
+
+    @wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> R:
+        leaves = jax.tree.leaves((arguments, options))
+        small = max(map(np.size, leaves)) <= SMALL and jax.default_backend() == "cpu"
+        return (quick if small and not is_traced(leaves) and not is_compiling() else optimised)(*arguments, **options)
+
+    return call
+
+
+@contextmanager
+def rehearsing(later_work: Callable[[], object] | None) -> Iterator[None]:
+    """Run `later_work` in another thread meanwhile, so that it is compiled by the time it is wanted.
+
+    Its result is dropped, and so is any error, which the real call will raise again.
+    """
+    if later_work is None:
+        yield
+        return
+    x64 = jax.enable_x64(jax.dtypes.canonicalize_dtype(float) == np.float64)  # a setting of this thread
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(x64(later_work))
+        yield

@@ -1,0 +1,108 @@
+"""The contract of an estimator: what holds however it is called."""
+
+import jax
+import jax.numpy as jnp
+import networkx as nx
+import numpy as np
+import pytest
+
+import sbmjax as sbm
+from sbmjax.partitions import hamming
+from tests import oracles
+
+KEY = jax.random.key(0)
+CLIQUES = sbm.as_graph(nx.ring_of_cliques(3, 8))
+TRUTH = np.arange(24) // 8
+
+
+@pytest.mark.parametrize("name", oracles.MODELS)
+def test_contract(name):
+    model = oracles.MODELS[name][0](range(1, 6))
+    posterior = sbm.Variational().fit(model, CLIQUES, key=KEY)
+    assert posterior.converged
+    assert posterior.membership.shape == (24, 5)
+    assert np.array_equal(posterior.labels, posterior.membership.argmax(1))
+    assert hamming(posterior.labels, TRUTH) == 0
+    np.testing.assert_allclose(posterior.membership.sum(1), 1, 1e-6)
+    np.testing.assert_allclose(posterior.num_blocks_probs, [0, 0, 0, 1, 0, 0], atol=1e-6)
+    bound = sbm.elbo(model, CLIQUES, logits=jnp.log(posterior.membership[:, :3]))
+    assert posterior.log_evidence == pytest.approx(bound - np.log(5), rel=1e-6)
+    assert np.array_equal(sbm.Variational().fit(model, CLIQUES, key=KEY).membership, posterior.membership)
+
+
+@pytest.mark.parametrize(("name", "x64"), [("block-default", False), ("degree-corrected", True)])
+def test_jit_and_vmap_over_padded_graphs_agree_with_the_door(name, x64):
+    model = oracles.MODELS[name][0](None)
+    graphs = [sbm.as_graph(nx.ring_of_cliques(count, size)) for count, size in [(4, 15), (3, 8), (2, 26)]]
+    keys = jax.random.split(KEY, 3)
+    with jax.enable_x64(x64), jax.checking_leaks():
+        fit = jax.jit(lambda graph, key: sbm.Variational(capacity=8).fit(model, graph, key=key))
+        batch = jax.vmap(fit)(sbm.Graph.stack(graphs), keys)
+        assert batch.num_blocks.tolist() == [4, 3, 2]
+        assert batch.converged.all()
+        assert batch.log_evidence.dtype == (jnp.float64 if x64 else jnp.float32)
+        for at, graph in enumerate(graphs):
+            alone = sbm.fit(model, graph, key=keys[at])
+            assert hamming(batch.labels[at, : graph.num_nodes], alone.labels) == 0
+            assert batch.log_evidence[at] == pytest.approx(alone.log_evidence, rel=1e-6)
+
+
+def test_a_users_own_loop_never_lowers_the_bound():
+    model, graph, estimator = sbm.BlockModel(), sbm.as_graph(nx.karate_club_graph()), sbm.Variational(tolerance=0, max_steps=90)
+    state, bounds = estimator.init(model, graph, key=KEY), []
+    while not estimator.done(state):
+        state = estimator.step(model, graph, state, key=KEY)
+        bounds.append(float(estimator.finish(model, graph, state).log_evidence))
+    assert np.all(np.diff(bounds) > -1e-4)
+    assert bounds[-1] == estimator.fit(model, graph, key=KEY).log_evidence
+
+
+def test_evidence_is_differentiable_at_the_optimum(float64):
+    def evidence(point):
+        matrix = CLIQUES.to_scipy().toarray() * point[2]
+        model = sbm.PlantedPartition(point[0], point[1], blocks=3)
+        return sbm.Variational(tolerance=1e-12).fit(model, sbm.Graph.from_dense(matrix), key=KEY).log_evidence
+
+    point, direction = np.array([0.6, 0.2, 0.9]), np.array([1.0, -0.5, 0.3])
+    slope = jax.grad(evidence)(point) @ direction
+    assert slope == pytest.approx(oracles.central_difference(evidence, point, direction), rel=1e-5)
+
+
+def test_evidence_of_a_sparse_graph_is_differentiable_under_jit():
+    def evidence(p):
+        return sbm.fit(sbm.PlantedPartition(p, 0.05, blocks=3), CLIQUES, key=KEY).log_evidence
+
+    assert jax.jit(jax.grad(evidence))(0.9) == pytest.approx(84 / 0.9, rel=1e-4)  # 84 pairs inside, all linked
+
+
+def test_too_small_a_capacity_is_a_status_and_the_door_makes_room():
+    estimator = sbm.Variational(capacity=2)
+    cramped = estimator.fit(sbm.BlockModel(), CLIQUES, key=KEY)
+    assert (cramped.status, cramped.converged, cramped.num_blocks) == (sbm.Status.CAPACITY_REACHED, False, 2)
+    assert sbm.fit(sbm.BlockModel(), CLIQUES, estimator, key=KEY).num_blocks == 3
+    assert sbm.Variational(capacity=3).fit(sbm.BlockModel(), CLIQUES, key=KEY).converged
+    assert estimator.fit(sbm.BlockModel(2), CLIQUES, key=KEY).converged
+
+
+@pytest.mark.parametrize("name", ["block", "planted", "degree-corrected"])
+def test_evidence_is_a_lower_bound_on_tiny_graphs(name):
+    make, log_marginal = oracles.MODELS[name]
+    for seed in range(5):
+        graph = sbm.as_graph(nx.gnp_random_graph(5, 0.5, seed=seed))
+        exact = oracles.log_evidence(log_marginal, graph.to_scipy().toarray(), 3)
+        assert exact - 6 < sbm.fit(make(3), graph, key=KEY).log_evidence <= exact
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: sbm.Variational(capacity=0), "at least 1"),
+        (lambda: sbm.Variational(tolerance=-1), "tolerance"),
+        (lambda: sbm.Variational(2).fit(sbm.BlockModel(3), CLIQUES, key=KEY), "capacity=2"),
+        (lambda: sbm.fit(sbm.BlockModel(), CLIQUES, sbm.Variational(10**6), key=KEY), "too large"),
+        (lambda: sbm.fit(sbm.BlockModel(10**6), CLIQUES, key=KEY), "too large"),
+    ],
+)
+def test_bad_settings_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
