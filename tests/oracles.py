@@ -101,7 +101,11 @@ MODELS = {
 def log_prob_labels(labels, components):
     """Under uniform proportions."""
     sizes = np.bincount(labels)
-    return log(np.prod([factorial(size) for size in sizes]) * factorial(components - 1) / factorial(len(labels) + components - 1))
+    return log(
+        np.prod([factorial(size) for size in sizes])
+        * factorial(components - 1)
+        / factorial(len(labels) + components - 1)
+    )
 
 
 def log_evidence(log_marginal, matrix, components):

@@ -103,7 +103,7 @@ def test_the_result_does_not_depend_on_the_bucket(monkeypatch):
 def test_a_users_own_estimator_gets_the_graph_unpadded_and_names_back():
     class ByDegree:
         def fit(self, model, graph, *, key):
-            membership = jax.nn.one_hot(graph.degrees > 1, 2)
+            membership = jax.nn.one_hot((graph.degrees > 1).astype(int), 2)
             return jax.jit(sbm.Posterior.from_membership)(model, graph, membership)
 
     frame = sbm.fit(sbm.BlockModel(), [("hub", "a"), ("hub", "b")], ByDegree(), key=KEY).to_frame()

@@ -157,7 +157,7 @@ class Variational(IterativeEstimator):
                 return count + 1, _better(refined(replace(holder, mean_field=field)), holder, margin)
 
             # The weakest eigenvalue may have sunk into the bulk, so one more block than is shown gets a try too.
-            last = xp.where(shown > blocks, xp.minimum(shown + 1, most), 0)
+            last = xp.where(shown > blocks, xp.minimum(shown + 1, most), -1)
             contest = shown, refined(state)
             return driver.loop(compete, lambda now: now[0] > last, contest, stage=stage, blocks=lambda now: now[0])[1]
 

@@ -45,9 +45,9 @@ class Adjacency(eqx.Module):
         chunk_starts = (
             offsets[owners] + (xp.arange(num_chunks, dtype=np.int32) - first_chunks[owners]) * SLOTS_PER_CHUNK
         )
-        arcs = chunk_starts + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
+        arcs = chunk_starts[None] + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
         found = xp.take(xp.append(targets, np.int32(0)), arcs, mode="clip")
-        return cls(xp.where(arcs < offsets[1:][owners], found, owners), owners, offsets)
+        return cls(xp.where(arcs < offsets[1:][owners][None], found, owners[None]), owners, offsets)
 
     @classmethod
     def from_mask(cls, linked: Bool[Array, "n n"]) -> Adjacency:
@@ -56,7 +56,7 @@ class Adjacency(eqx.Module):
         nodes = xp.arange(len(linked), dtype=np.int32)
         columns = xp.pad(nodes, (0, -len(nodes) % SLOTS_PER_CHUNK))
         linked = xp.pad(linked, ((0, 0), (0, len(columns) - len(nodes))))
-        neighbors = xp.where(linked, columns, nodes[:, None]).reshape(-1, SLOTS_PER_CHUNK).T
+        neighbors = xp.where(linked, columns[None], nodes[:, None]).reshape(-1, SLOTS_PER_CHUNK).T
         offsets = xp.pad(xp.cumsum(linked.sum(1)), (1, 0)).astype(np.int32)
         return cls(neighbors, xp.repeat(nodes, len(columns) // SLOTS_PER_CHUNK), offsets)
 

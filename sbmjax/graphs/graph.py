@@ -17,7 +17,7 @@ from sbmjax.graphs.adjacency import Adjacency, most_chunks
 from sbmjax.support.limits import UnsupportedError, require_count, require_graph_size
 from sbmjax.support.precision import matmul
 from sbmjax.support.status import Status
-from sbmjax.support.tracing import as_array, is_traced, namespace
+from sbmjax.support.tracing import as_array, is_traced, namespace, on_device
 
 # How far a relaxed matrix may stray from symmetry and from [0, 1]: enough for a finite difference, not for a weight.
 _RELAXED_SLACK = 0.02
@@ -218,8 +218,7 @@ class Graph:
         return f"Graph({self.describe()})" if hasattr(self.status, "ndim") else object.__repr__(self)
 
     def _on_device(self) -> Graph:
-        placed = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else _to_device(leaf), self)
-        return replace(placed, source=self.source)
+        return replace(jax.tree.map(on_device, self), source=self.source)
 
 
 jax.tree_util.register_dataclass(Graph, ["adjacency", "matrix", "true_size", "status"], [], drop_fields=["source"])
@@ -259,11 +258,6 @@ def direction_error(cause: str) -> UnsupportedError:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _to_device(array: ArrayLike) -> Array:
-    with jax.ensure_compile_time_eval():  # a graph built under a caller's jit stays concrete
-        return jax.device_put(array)
 
 
 def _as_int(count: Any) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlog1py, xlogy
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from sbmjax.support.tracing import as_parameter
+from sbmjax.support.tracing import as_parameter, on_device
 
 type EdgePrior = Float[Array, "2"]
 
@@ -83,7 +83,7 @@ def as_edge_prior(prior: ArrayLike | tuple[ArrayLike, ArrayLike], name: str) -> 
     values = as_parameter(prior, name, open_low=True)  # type: ignore[arg-type]
     if values.shape != (2,):
         raise ValueError(f"{name} must be the two parameters of a Beta prior, such as (1, 1); got {prior!r}.")
-    return values
+    return on_device(values)
 
 
 def _non_edges(edges: Array, pairs: Array) -> Array:

@@ -12,6 +12,7 @@ from sbmjax.models.exchangeable import ExchangeableModel, leave_out
 from sbmjax.models.families import Bernoulli, EdgePrior, as_edge_prior
 from sbmjax.models.priors import Blocks, Mixture, as_prior
 from sbmjax.models.statistics import Statistics, sum_over_block_pairs
+from sbmjax.support.tracing import on_device
 
 type Probability = ArrayLike | tuple[ArrayLike, ArrayLike] | None
 type Totals = tuple[tuple[Array, Array], tuple[Array, Array]]  # edges and pairs, inside blocks and between them
@@ -81,4 +82,4 @@ def _as_probability(value: Probability, name: str) -> Array:
     known = Bernoulli().as_parameter(value, name)
     if known.ndim:
         raise ValueError(f"{name} must be one probability, or a tuple (a, b) for a Beta prior. Sweep values with vmap.")
-    return known
+    return on_device(known)

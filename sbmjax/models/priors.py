@@ -10,7 +10,7 @@ from jax.scipy.special import gammaln, logsumexp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.support.limits import MAX_NODES, TooLargeError, require_count, require_memory
-from sbmjax.support.tracing import as_parameter, is_traced
+from sbmjax.support.tracing import as_parameter, is_traced, on_device
 
 
 class Mixture(eqx.Module):
@@ -25,7 +25,7 @@ class Mixture(eqx.Module):
 
     def __init__(self, components: int | Iterable[int] | None = None, concentration: ArrayLike = 1.0) -> None:
         self.components = None if components is None else _as_counts(components)
-        self.concentration = as_parameter(concentration, "concentration", open_low=True)
+        self.concentration = on_device(as_parameter(concentration, "concentration", open_low=True))
         if self.concentration.shape:
             raise ValueError(f"concentration must be one number; got shape {self.concentration.shape}.")
 

@@ -45,6 +45,14 @@ def as_parameter(value: ArrayLike, name: str, *, low: float = 0, high: float = n
     return array.astype(float)
 
 
+def on_device(array: ArrayLike) -> Array:
+    """A JAX array, made without compiling anything. It stays concrete under a caller's `jit` if it was."""
+    if is_traced(array):
+        return jnp.asarray(array)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(array)
+
+
 def as_key(key: Any) -> PRNGKeyArray:
     """One typed JAX random key."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)

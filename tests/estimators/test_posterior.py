@@ -42,7 +42,9 @@ def test_questions_of_independent_memberships_match_enumeration(x64):
     labellings, chances = labellings[chances > 0], chances[chances > 0]
     blocks = [len(set(labels)) for labels in labellings]
     np.testing.assert_allclose(posterior.num_blocks_probs, np.bincount(blocks, chances), atol=1e-6)
-    np.testing.assert_allclose(posterior.same_block(2, np.arange(6)), chances @ (labellings == labellings[:, 2:3]), 1e-6)
+    np.testing.assert_allclose(
+        posterior.same_block(2, np.arange(6)), chances @ (labellings == labellings[:, 2:3]), 1e-6
+    )
     for target, radius in itertools.product([list("bbbaaa"), [0, 0, 2, 1, 1, 1]], [0, 1, 6]):
         within = [hamming(labels, target) <= radius for labels in labellings]
         assert posterior.mass(target, radius) == pytest.approx(chances @ within, rel=1e-5)

@@ -12,7 +12,10 @@ from tests import oracles
 @pytest.mark.parametrize("name", oracles.MODELS)
 def test_score_and_merge_gains_are_exact(name, float64):
     make, log_marginal = oracles.MODELS[name]
-    graph, labels = sbm.as_graph(nx.gnp_random_graph(14, 0.4, seed=1)), np.int32([0, 0, 0, 0, 2, 2, 2, 5, 5, 5, 5, 5, 7, 0])
+    graph, labels = (
+        sbm.as_graph(nx.gnp_random_graph(14, 0.4, seed=1)),
+        np.int32([0, 0, 0, 0, 2, 2, 2, 5, 5, 5, 5, 5, 7, 0]),
+    )
     partners = np.tile(np.int32([0, 2, 5, 7]), (32, 1))
 
     def score(labels):

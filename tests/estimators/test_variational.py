@@ -26,7 +26,7 @@ def test_contract(name):
     np.testing.assert_allclose(posterior.membership.sum(1), 1, 1e-6)
     np.testing.assert_allclose(posterior.num_blocks_probs, [0, 0, 0, 1, 0, 0], atol=1e-6)
     bound = sbm.elbo(model, CLIQUES, logits=jnp.log(posterior.membership[:, :3]))
-    assert posterior.log_evidence == pytest.approx(bound - np.log(5), rel=1e-6)
+    assert posterior.log_evidence == pytest.approx(float(bound) - np.log(5), rel=1e-6)
     assert np.array_equal(sbm.Variational().fit(model, CLIQUES, key=KEY).membership, posterior.membership)
 
 
@@ -44,11 +44,15 @@ def test_jit_and_vmap_over_padded_graphs_agree_with_the_door(name, x64):
         for at, graph in enumerate(graphs):
             alone = sbm.fit(model, graph, key=keys[at])
             assert hamming(batch.labels[at, : graph.num_nodes], alone.labels) == 0
-            assert batch.log_evidence[at] == pytest.approx(alone.log_evidence, rel=1e-6)
+            assert batch.log_evidence[at] == pytest.approx(float(alone.log_evidence), rel=1e-6)
 
 
 def test_a_users_own_loop_never_lowers_the_bound():
-    model, graph, estimator = sbm.BlockModel(), sbm.as_graph(nx.karate_club_graph()), sbm.Variational(tolerance=0, max_steps=90)
+    model, graph, estimator = (
+        sbm.BlockModel(),
+        sbm.as_graph(nx.karate_club_graph()),
+        sbm.Variational(tolerance=0, max_steps=90),
+    )
     state, bounds = estimator.init(model, graph, key=KEY), []
     while not estimator.done(state):
         state = estimator.step(model, graph, state, key=KEY)
@@ -65,7 +69,7 @@ def test_evidence_is_differentiable_at_the_optimum(float64):
 
     point, direction = np.array([0.6, 0.2, 0.9]), np.array([1.0, -0.5, 0.3])
     slope = jax.grad(evidence)(point) @ direction
-    assert slope == pytest.approx(oracles.central_difference(evidence, point, direction), rel=1e-5)
+    assert slope == pytest.approx(float(oracles.central_difference(evidence, point, direction)), rel=1e-5)
 
 
 def test_evidence_of_a_sparse_graph_is_differentiable_under_jit():

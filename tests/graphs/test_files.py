@@ -54,6 +54,7 @@ def test_edge_lists_as_people_save_them(read, form, rows, edges, separator):
         "citing,cited\n1,2\n2,3\n1,3\n3,10",
         "My network\nciting cited\n1 2\n2 3\n1 3\n3 10",
         ",a,b\n0,1,2\n1,2,3\n2,1,3\n3,3,10",
+        '"from" "to"\n"1" 1 2\n"2" 2 3\n"3" 1 3\n"4" 3 10',
         "id,weight,target,source\n0,1,1,2\n1,1,2,3\n2,1,1,3\n3,1,3,10",
         "1.000000e+00 2.0\n2.0 3.0\n1.0 3.0\n3.0 1.000000e+01",
         "1;2;0,5\n2;3;1,5\n1;3;2\n3;10;1",
@@ -155,6 +156,7 @@ def test_pajek_sections(read, links):
         ("1,2\n2,3\n3,\n4,5", "missing node"),
         ("1,2\n2,3\nNA,1\n4,5", "missing node"),
         ("1,2\n2,3\n3,4\nTotal,3", "total"),
+        ("from,to\nAnn,Bo\nDoe, J,Ann\nBo,Cy", "quote names"),
         ("1\n2\n3\n", "one column|no edges"),
         ("0,1,1\n1,0,0\n1,0,0", "adjacency matrix"),
         ("7\tp1\t|\tp2\n8\tp2\t|\tp3\n9\tp1\t|\tp3\n", "source="),
@@ -197,14 +199,17 @@ def test_bad_files_are_named(read, content, message):
     ],
 )
 def test_published_files_give_their_cleaned_graphs(networks, file):
-    graph, edges = sbm.read_graph(networks / file, directed=False), np.loadtxt((networks / file).parent / "edges.tsv", int)
+    graph, edges = (
+        sbm.read_graph(networks / file, directed=False),
+        np.loadtxt((networks / file).parent / "edges.tsv", int),
+    )
     assert graph.num_nodes == edges.max() + 1
     assert edge_set(graph) == set(map(tuple, edges.tolist()))
 
 
 def test_published_files_in_another_numbering(networks):
     by_name = sbm.read_graph(networks / "lesmis/miserables.graphml", directed=False)
-    assert named_edges(by_name) == named_edges(sbm.read_graph(networks / "lesmis/lesmis.gml"))
+    assert nx.vf2pp_is_isomorphic(by_name.to_networkx(), sbm.read_graph(networks / "lesmis/edges.tsv").to_networkx())
     file = networks / "pubmed/Pubmed-Diabetes.DIRECTED.cites.tab"
     with pytest.raises(ValueError, match="source="):
         sbm.read_graph(file)

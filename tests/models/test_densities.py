@@ -26,10 +26,12 @@ CONNECTIVITY = np.array([[0.6, 0.1, 0.3], [0.1, 0.5, 0.2], [0.3, 0.2, 0.8]])
 @pytest.mark.parametrize("name", MODELS)
 def test_log_joint_sums_to_the_evidence_over_labellings(name, float64):
     make, log_marginal = MODELS[name]
-    graph = sbm.Graph.from_edges(BRIDGE[:5], 5)
+    graph = sbm.Graph.from_edges([(0, 1), (1, 2), (0, 2), (2, 3)], 5)
     evidences = [oracles.log_evidence(log_marginal, graph.to_scipy().toarray(), count) for count in range(1, 6)]
     for blocks, counts in (None, [1, 2, 3, 4, 5]), (3, [3]), ([2, 4], [2, 4]):
-        joints = jax.vmap(lambda labels, blocks=blocks: sbm.log_joint(make(blocks), graph, labels))(oracles.partitions(5))
+        joints = jax.vmap(lambda labels, blocks=blocks: sbm.log_joint(make(blocks), graph, labels))(
+            oracles.partitions(5)
+        )
         expected = logsumexp([evidences[count - 1] for count in counts]) - np.log(len(counts))
         assert logsumexp(joints) == pytest.approx(expected, abs=1e-9)
 
@@ -131,7 +133,9 @@ def test_transformations_agree_with_the_plain_call(name, x64):
     np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(scanned)))(batch)[0], gradient, atol=1e-5)
     curvature = jax.jvp(jax.grad(value), (logits,), (logits,))[1]
     with jax.enable_x64(True):
-        np.testing.assert_allclose(np.asarray(curvature), central_difference(jax.grad(value), LOGITS, LOGITS), atol=1e-4)
+        np.testing.assert_allclose(
+            np.asarray(curvature), central_difference(jax.grad(value), LOGITS, LOGITS), atol=1e-4
+        )
 
 
 def test_elbo_of_a_large_graph_is_right_to_float32_rounding():
@@ -161,7 +165,9 @@ def test_likelihoods_match_their_distributions(float64):
     theta = np.random.default_rng(0).uniform(0.2, 1, 7)
     means = np.outer(theta, theta) * (CONNECTIVITY * (1 + np.eye(3)))[np.ix_(LABELS, LABELS)]
     poisson = stats.poisson.logpmf(MATRIX[i, j], means[i, j]).sum() - np.trace(means) / 2  # no loops were seen
-    assert sbm.log_likelihood(sbm.DegreeCorrected(), GRAPH, LABELS, CONNECTIVITY, propensities=theta) == pytest.approx(poisson)
+    assert sbm.log_likelihood(sbm.DegreeCorrected(), GRAPH, LABELS, CONNECTIVITY, propensities=theta) == pytest.approx(
+        poisson
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"propensities": np.linspace(0.2, 1, 4)}], ids=["block", "degree-corrected"])
@@ -189,7 +195,10 @@ def test_degree_corrected_joint_is_the_likelihood_averaged_over_the_prior(float6
 @pytest.mark.parametrize("name", ["block-default", "degree-corrected"])
 def test_padding_is_invisible(name):
     model, padded = MODELS[name][0](None), GRAPH.padded(10, 16)
-    logits, labels = np.pad(LOGITS, ((0, 3), (0, 0)), constant_values=np.nan), np.pad(LABELS, (0, 3), constant_values=-1)
+    logits, labels = (
+        np.pad(LOGITS, ((0, 3), (0, 0)), constant_values=np.nan),
+        np.pad(LABELS, (0, 3), constant_values=-1),
+    )
     assert sbm.elbo(model, padded, logits=logits) == pytest.approx(sbm.elbo(model, GRAPH, logits=LOGITS))
     assert sbm.log_joint(model, padded, labels) == pytest.approx(sbm.log_joint(model, GRAPH, LABELS))
     likelihood = sbm.log_likelihood(model, GRAPH, LABELS, CONNECTIVITY)
@@ -200,7 +209,9 @@ def test_padding_is_invisible(name):
 def test_gradients_are_finite_with_empty_and_single_node_blocks(name):
     graph = sbm.Graph.from_edges([(0, 1), (1, 2), (0, 2), (2, 3)])
     logits = jnp.where(np.eye(4)[[0, 0, 0, 2]], 0, jnp.array([[-200, -200, -200, -np.inf]]))
-    value, gradients = eqx.filter_value_and_grad(lambda x: sbm.elbo(x[0], graph, logits=x[1]))((MODELS[name][0](4), logits))
+    value, gradients = eqx.filter_value_and_grad(lambda x: sbm.elbo(x[0], graph, logits=x[1]))(
+        (MODELS[name][0](4), logits)
+    )
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((value, gradients)))
 
 

@@ -30,7 +30,9 @@ def test_from_prior_draws_graphs_and_partitions_with_their_joint_probability(x64
     assert (graphs.status == sbm.Status.OK).all()
     cases = list(itertools.product(itertools.product([0, 1], repeat=3), map(tuple, oracles.partitions(3))))
     joints = [sbm.log_joint(model, sbm.Graph.from_edges(list(itertools.compress(pairs, x)), 3), z) for x, z in cases]
-    seen = zip(matrices(graphs)[:, *np.transpose(pairs)], np.asarray(jax.vmap(sbm.partitions.canonical)(labels)), strict=True)
+    seen = zip(
+        matrices(graphs)[:, *np.transpose(pairs)], np.asarray(jax.vmap(sbm.partitions.canonical)(labels)), strict=True
+    )
     assert np.exp(joints).sum() == pytest.approx(1)
     assert_frequencies([cases.index((tuple(x), tuple(z))) for x, z in seen], np.exp(np.array(joints, float)))
 

@@ -10,7 +10,7 @@ lazy import pandas as pd
 
 from sbmjax.graphs.files.layout import COMMENT, Layout, find_layout
 from sbmjax.graphs.records import EdgeRecords
-from sbmjax.graphs.tables import default_ends, records_from_table
+from sbmjax.graphs.tables import default_ends, named_ends, records_from_table
 
 type Column = int | str
 
@@ -56,12 +56,16 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
 
     def parse(dtype: type | None) -> pd.DataFrame:
         separator = r"\s+" if layout.separator == " " else layout.separator
-        widest = max(layout.width, len(text[: text.find("\n")].split(None if separator == r"\s+" else separator)))
         options = {"header": None, "index_col": False, "keep_default_na": False, "na_values": [""]}
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
                 rows = pd.read_csv(
-                    io.StringIO(text), sep=separator, names=range(widest), dtype=dtype, skipinitialspace=True, **options
+                    io.StringIO(text),
+                    sep=separator,
+                    names=range(layout.cells),
+                    dtype=dtype,
+                    skipinitialspace=True,
+                    **options,
                 )
         except pd.errors.ParserError as error:
             raise ValueError(
@@ -70,6 +74,8 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
             ) from None
         return rows.iloc[:, : layout.width]
 
+    if not text or text.isspace():
+        raise ValueError("The file has a header but no edges.")
     table = parse(str if layout.padded_numbers else None)
     if all(table[end].dtype.kind in "iu" for end in ends):
         return table
@@ -111,7 +117,7 @@ def _require_obvious_ends(table: pd.DataFrame, layout: Layout) -> None:
         raise ValueError(
             f"The file looks like an adjacency matrix. Load it with NumPy or pandas and call as_graph. {_COLUMN_REMEDY}"
         )
-    if layout.names or layout.width == 2:
+    if layout.width == 2 or (layout.names and (len(layout.names) == layout.width or named_ends(layout.names))):
         return
     if layout.width > _MOST_UNNAMED_COLUMNS:
         raise ValueError(f"It has {layout.width} columns and no header. {_COLUMN_REMEDY}")

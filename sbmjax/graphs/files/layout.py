@@ -10,17 +10,20 @@ from itertools import islice
 
 from sbmjax.graphs.tables import named_ends
 
-_SAMPLE_LINES = 1000
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 1 << 22
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*|\.\d+[eE]\+?\d+)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 # `#tag` may be a node's name; a mark that stands alone or is doubled begins a comment.
 COMMENT = r"[ \t]*[#%](?:[#%!=\-\s]|$)"
+
+type Rows = dict[int, list[str]]  # fields by line number, without trailing empty ones
 
 
 @dataclass(frozen=True)
 class Layout:
     separator: str  # a space stands for any run of white space
     width: int
+    cells: int  # the width with trailing empty fields
     first_line: int  # the first that may be an edge, from 0
     names: list[str] | None  # of the columns, from a header above `first_line`
     first_row_in_doubt: bool  # nothing here tells if it is an edge or a header
@@ -29,91 +32,106 @@ class Layout:
 
 
 def find_layout(text: str, *, header: bool | None) -> Layout:
-    lines = [line.rstrip("\n") for line in islice(io.StringIO(text[: 1 << 22]), _SAMPLE_LINES)]
-    numbered = {at: line for at, line in enumerate(lines) if line.strip(' \t,;|"') and not re.match(COMMENT, line)}
-    if not numbered:
+    lines = [line.rstrip("\n") for line in islice(io.StringIO(text[:_SAMPLE_CHARACTERS]), _SAMPLE_LINES)]
+    filled = {at: line for at, line in enumerate(lines) if line.strip(' \t,;|"') and not re.match(COMMENT, line)}
+    if not filled:
         raise ValueError("The file is empty but for comments and blank rows, so the graph has no nodes.")
-    separator = _separator(list(numbered.values()))
-    rows = {at: _fields(line, separator) for at, line in numbered.items()}
-    body = list(rows.values())[len(rows) // 2 :]
-    width = max(map(len, body))
-    numbers = [
-        _mostly(is_number(row[column]) for row in body if column < len(row) and row[column]) for column in range(width)
-    ]
-    numeric = _mostly(len(row) > 1 and all(map(_WHOLE_NUMBER.fullmatch, row[:2])) for row in body)
+    separator = _separator(_later_half(filled.values()))
+    rows = {at: _fields(line, separator) for at, line in filled.items()}
+    numeric = _mostly(len(row) > 1 and all(map(_WHOLE_NUMBER.fullmatch, row[:2])) for row in _later_half(rows.values()))
     if numeric:
+        rows = {at: _fields(re.sub(r"\s#.*", "", line), separator) for at, line in filled.items()}
         rows = {at: row for at, row in rows.items() if row[0][:1] not in ("#", "%")}
-    first, names, in_doubt = _first_edge(rows, numbers, min(map(len, body)), header)
-    if names is None:  # SNAP's files, among others, name their columns in a comment
-        commented = (_fields(line.lstrip("#% \t"), separator) for line in reversed(lines[:first]) if line.strip())
-        names = next((row for row in commented if len(row) == width and named_ends(row)), None)
-    if header and names is None and not in_doubt and not any(line.strip() for line in lines[:first]):
-        first, names = first + 1, rows[first]
+    first, names, in_doubt = _first_edge(rows, header)
     edges = [row for at, row in rows.items() if at >= first]
+    width = max(map(len, edges), default=2)
+    if names is None:  # SNAP's files, among others, name their columns in a comment
+        above = (_fields(line.lstrip("#% \t"), separator) for line in reversed(lines[:first]))
+        names = next((row for row in above if len(row) == width and named_ends(row)), None)
+    if header and names is None and not any(at < first and len(row) > 1 for at, row in rows.items()):
+        first, names, edges = first + 1, edges[0], edges[1:]
+    if names and len(names) == width - 1 and all(row[0] == str(count) for count, row in enumerate(edges, 1)):
+        names = ["", *names]  # R leaves the column of row numbers out of the header
+    _require_even_rows(edges, names)
+    width = max(width, len(names or ()))
+    cells = width if separator == " " else max(width, *(line.count(separator) + 1 for line in lines))
     padded = any(re.fullmatch(r"0\d+", field) for row in edges for field in row[:2])
-    width = max([width, *map(len, edges), len(names or ())])
-    return Layout(separator, width, first, names, in_doubt, numeric, padded)
+    return Layout(separator, width, cells, first, names, in_doubt, numeric, padded)
 
 
-def is_number(field: str) -> bool:
-    return bool(_NUMBER.fullmatch(field))
-
-
-def _first_edge(
-    rows: dict[int, list[str]], numbers: list[bool], narrowest: int, header: bool | None
-) -> tuple[int, list[str] | None, bool]:
+def _first_edge(rows: Rows, header: bool | None) -> tuple[int, list[str] | None, bool]:
     """The line of the first edge, the header above it if any, and whether that line might itself be the header."""
-    fields_seen = Counter(field for row in rows.values() for field in set(row) if field)
+    body = _later_half(rows.values())
+    widths = range(min(map(len, body)), max(map(len, body)) + 1)
+    numbers = [_mostly(_is_number(row[at]) for row in body if any(row[at : at + 1])) for at in range(widths[-1])]
+    rows_with = Counter(field for row in set(map(tuple, rows.values())) for field in set(row))
+
+    def is_edge(row: list[str]) -> bool:
+        """It has numbers where the other rows do, or names a node that they name."""
+        typed = [_is_number(field) for number, field in zip(numbers, row, strict=False) if number and field]
+        named = [rows_with[field] > 1 for number, field in zip(numbers[:2], row, strict=False) if not number]
+        return (
+            len(row) > 1 and all(row[:2]) and ((any(typed) and all(typed)) or (any(named) and len(row) <= widths[-1]))
+        )
+
     for at, row in rows.items():  # whatever stands above an unmistakable header is a title
-        if header is False or _is_edge(row, numbers, fields_seen):
+        if header is False or is_edge(row):
             break
         if named_ends(row):
-            return next((following for following in rows if following > at), at + 1), row, False
+            return at + 1, row, False
     names = None
     for at, row in rows.items():
-        if _is_edge(row, numbers, fields_seen):
+        if is_edge(row):
             return at, names, False
-        filled = sum(map(bool, row))
-        against_type = [number and not is_number(field) for number, field in zip(numbers, row, strict=False) if field]
-        wordy = not any(map(is_number, row)) and any(against_type)
-        if filled < 2 or (not wordy and not narrowest <= len(row) <= len(numbers) and not any(map(is_number, row[:2]))):
+        # Words above a column of numbers are a header or a title, and no edge.
+        wordy = not any(map(_is_number, row)) and any(map(all, zip(numbers, row, strict=False)))
+        if sum(map(bool, row)) < 2 or not (wordy or len(row) in widths or any(map(_is_number, row[:2]))):
             continue  # a title
-        if header is False:
-            return at, None, False
-        if not (wordy or header or not row[0]):
-            return at, None, True
-        names = row if len(row) <= len(numbers) else names
-        if not any(numbers) or not wordy:
+        if header is False or not (wordy or header or not row[0]):
+            return at, None, header is None
+        names = row if len(row) <= widths[-1] else names
+        if not wordy:
             return at + 1, names, False
-    raise ValueError("The file has no edges: no row holds a pair of nodes. If its only row is one, pass header=False.")
+    raise ValueError("The file has no edges: no row holds a pair of nodes. Separate them by commas, tabs or spaces.")
 
 
-def _is_edge(row: list[str], numbers: list[bool], fields_seen: Counter[str]) -> bool:
-    """Whether the row is surely an edge: it has numbers where the others do, or names a node that they name."""
-    if len(row) < 2 or not all(row[:2]):
-        return False
-    typed = [is_number(field) for number, field in zip(numbers, row, strict=False) if number and field]
-    named = [fields_seen[field] > 1 for number, field in zip(numbers[:2], row, strict=False) if not number]
-    return (bool(typed) and all(typed)) or (any(named) and len(row) <= len(numbers))
+def _require_even_rows(edges: list[list[str]], names: list[str] | None) -> None:
+    """Text beyond the usual last column means that a name was cut in two, or that a row lists several neighbours."""
+    usual = max(2, len(names or ()), min((len(row) for row in edges if len(row) > 1), default=0))
+    for row in edges:
+        if not all(map(_is_number, row[usual:])):
+            raise ValueError(
+                f"The row {row} has more fields than others. Write one edge a row, and quote names that hold the "
+                "separator."
+            )
 
 
 def _separator(lines: list[str]) -> str:
-    body = lines[len(lines) // 2 :]
-    if "\t" not in "".join(body) and all(re.match(r"\s*\d+ +\d+( |$)", line) for line in body):
-        return " "  # whatever a later column holds, such as a decimal comma
-    for separator in "\t;,|":
-        if _mostly(len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) > 1 for line in body):
-            # Numbers set apart by tabs here and spaces there are one kind of file.
-            return " " if separator == "\t" and all(re.fullmatch(r"\d+\s+\d+\s*", line) for line in body) else separator
-    return " "
+    if all(re.match(r"[#%]|\s*\d+( +\d+(\s|$)|\s+\d+\s*$)", line) for line in lines):
+        return " "  # numbers set apart by tabs here and spaces there, or followed by a decimal comma
+    splits = (separator for separator in "\t;,|" if _mostly(len(_fields(line, separator)) > 1 for line in lines))
+    return next(splits, " ")
 
 
 def _fields(line: str, separator: str) -> list[str]:
     line = line.replace("\t", " ").strip() if separator == " " else line
-    fields = [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    try:
+        fields = [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise ValueError(f"The file is damaged or no edge list ({error}).") from None
     while len(fields) > 1 and not fields[-1]:
         fields.pop()
-    return fields
+    return fields or [""]
+
+
+def _is_number(field: str) -> bool:
+    return bool(_NUMBER.fullmatch(field))
+
+
+def _later_half[T](items: Iterable[T]) -> list[T]:
+    """Titles and headers are not in it."""
+    listed = list(items)
+    return listed[len(listed) // 2 :]
 
 
 def _mostly(facts: Iterable[bool]) -> bool:
