@@ -157,6 +157,8 @@ def test_pajek_sections(read, links):
         ("1,2\n2,3\nNA,1\n4,5", "missing node"),
         ("1,2\n2,3\n3,4\nTotal,3", "total"),
         ("from,to\nAnn,Bo\nDoe, J,Ann\nBo,Cy", "quote names"),
+        ("#REF!,1\n1,2\n2,3\n3,4\n4,5", "damaged cell"),
+        (",1\n1,2\n2,3\n3,4\n4,5", "missing node"),
         ("1\n2\n3\n", "one column|no edges"),
         ("0,1,1\n1,0,0\n1,0,0", "adjacency matrix"),
         ("7\tp1\t|\tp2\n8\tp2\t|\tp3\n9\tp1\t|\tp3\n", "source="),

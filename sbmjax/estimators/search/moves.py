@@ -4,7 +4,7 @@ from functools import reduce
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from sbmjax.estimators.search.noise import Seed, fold, random_bits, shuffled, uniform, unshuffled
 from sbmjax.graphs.adjacency import Adjacency
@@ -101,6 +101,13 @@ def sweep(
     return take(jnp.where(moving, chosen, labels), groups)
 
 
+def spread_ranks(
+    adjacency: Adjacency, along: Bool[Array, "slot chunk"], ranks: UInt32[Array, "n"]
+) -> UInt32[Array, "n"]:
+    """Each node takes the highest rank among itself and its neighbours along the marked edges."""
+    return raise_to(ranks, adjacency.owners, reduce(jnp.maximum, jnp.where(along, adjacency.at_neighbors(ranks), 0)))
+
+
 def _small_groups(
     adjacency: Adjacency, labels: Int[Array, "n"], neighbor_labels: Int[Array, "slot chunk"], width: int, seed: Seed
 ) -> tuple[Int[Array, "n"], Int[Array, "slot chunk"], Float[Array, "n"]]:
@@ -111,13 +118,8 @@ def _small_groups(
     """
     alike = neighbor_labels == adjacency.at_owners(labels)
     nodes = jnp.arange(adjacency.size, dtype=jnp.int32)
-
-    def spread(_: Array, ranks: Array) -> Array:
-        return raise_to(
-            ranks, adjacency.owners, reduce(jnp.maximum, jnp.where(alike, adjacency.at_neighbors(ranks), 0))
-        )
-
-    leaders = unshuffled(seed, lax.fori_loop(0, _REACH, spread, shuffled(seed, nodes)))
+    ranks = lax.fori_loop(0, _REACH, lambda _, ranks: spread_ranks(adjacency, alike, ranks), shuffled(seed, nodes))
+    leaders = unshuffled(seed, ranks)
     small = take(sum_by(leaders, jnp.ones_like(nodes), adjacency.size), leaders) <= _MOST_MEMBERS
     groups = jnp.where(small & take(small, leaders), leaders, nodes)
     inside = adjacency.at_neighbors(groups) == adjacency.at_owners(groups)

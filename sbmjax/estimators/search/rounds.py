@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -13,12 +14,14 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.search.moves import TILE
 from sbmjax.estimators.search.noise import fold, seed_of
+from sbmjax.estimators.search.patches import patches
 from sbmjax.estimators.search.settle import Partition, settle
 from sbmjax.estimators.search.split import split
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.arguments import require_width
 from sbmjax.models.base import Model
 from sbmjax.support.compiling import jit_by_size
+from sbmjax.support.tracing import as_array
 
 _POWER_STEPS, _SWEEPS = 10, 3
 # Once the best splits stop paying, rougher ones with more sweeps take over: they shake the partition more.
@@ -29,6 +32,8 @@ _PROGRESS, _GROWTH = 1e-3, 0.04
 # Stalled rounds to sit through: few above this many edges, and more on smaller graphs, where they cost little.
 _LARGE, _LEAST_PATIENCE, _MOST_PATIENCE = 12_000, 2, 60
 _REPEAT = 6  # a round that only finds the best partition again counts as this many stalls
+_LEAST_NODES_TO_PATCH = 200
+_PROMISING = 0.6  # the share of the best partition's gain over one block that patches must have
 
 
 class SearchState(eqx.Module):
@@ -38,6 +43,7 @@ class SearchState(eqx.Module):
     stalls: Int[Array, ""]  # since the last progress
     crowded: Bool[Array, ""]  # it would have kept more blocks than it was allowed
     exhausted: Bool[Array, ""]  # progress has stopped, and only the annealing round is left
+    patched: Bool[Array, ""]  # the start from patches has had its turn
     done: Bool[Array, ""]
     width: int = eqx.field(static=True)
 
@@ -52,14 +58,27 @@ def search(
         likely = 2 ** math.ceil(math.log2(graph.adjacency.neighbors.size / 6) / 2)
         width = min(width, max(64, min(likely, 512)))
 
+    zero, no = np.int32(0), np.False_
+
+    def try_patches(state: SearchState) -> SearchState:
+        """Search on from patches, if rough as they are they come near the best partition."""
+        found, one_block = patches(model, graph, np.int32(max_blocks), state.width, key=key)
+        score, best, one_block = map(as_array, (found.score, state.best.score, one_block))
+        restart = partial(replace, current=found, stalls=zero, exhausted=no)
+        return driver.when(
+            score - one_block > _PROMISING * (best - one_block) + 1, restart, replace(state, patched=~no)
+        )
+
     def step(state: SearchState) -> SearchState:
+        if graph.size >= _LEAST_NODES_TO_PATCH:
+            due = as_array(state.exhausted) & ~as_array(state.patched) & (graph.num_nodes >= _LEAST_NODES_TO_PATCH)
+            state = driver.when(due, try_patches, state)
         if driver.may_resize and _width_for(int(state.current.num_blocks)) > state.width:
             state = replace(state, width=require_width(graph, 2 * state.width, rows=0))
         return _round(model, graph, state, key, np.int32(max_blocks), np.int32(max_rounds))
 
-    zero, no = np.int32(0), np.False_
     whole = Partition(np.zeros(graph.size, np.int32), np.int32(1), np.float32(-np.inf))  # type: ignore[arg-type]
-    start = SearchState(whole, whole, zero, zero, no, no, no, width)  # type: ignore[arg-type]
+    start = SearchState(whole, whole, zero, zero, no, no, no, no, width)  # type: ignore[arg-type]
     return driver.loop(step, lambda now: now.done, start, stage="searching", blocks=lambda now: now.current.num_blocks)
 
 
@@ -103,6 +122,7 @@ def _round(
         stalls=stalls,
         crowded=jnp.where(last, state.crowded, forced | (state.crowded & ~progress)),
         exhausted=jnp.where(last, state.exhausted, stalls >= jnp.clip(smallness**2, _LEAST_PATIENCE, _MOST_PATIENCE)),
+        patched=state.patched,
         done=last,
         width=state.width,
     )

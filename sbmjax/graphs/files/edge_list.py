@@ -8,13 +8,14 @@ from numbers import Integral
 import numpy as np
 lazy import pandas as pd
 
-from sbmjax.graphs.files.layout import COMMENT, Layout, find_layout
+from sbmjax.graphs.files.layout import COMMENT, MARK, Layout, find_layout
 from sbmjax.graphs.records import EdgeRecords
 from sbmjax.graphs.tables import default_ends, named_ends, records_from_table
 
 type Column = int | str
 
 _MOST_UNNAMED_COLUMNS = 4  # two nodes, a weight and a time
+_MOSTLY_NUMBERS = 0.75
 _COLUMN_REMEDY = "Name the two columns of nodes with source= and target=, by position from 0."
 _ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
 _MISSING = ["NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None"]
@@ -48,7 +49,7 @@ def _without_comments(text: str, layout: Layout) -> str:
     text = text.split("\n", layout.first_line)[-1] if text.count("\n") >= layout.first_line else ""
     if "#" not in text and "%" not in text:
         return text
-    return re.sub(r"(?m)(^[ \t]*[#%]|[ \t]#).*$" if layout.numeric else rf"(?m)^(?={COMMENT}).*$", "", text)
+    return re.sub(rf"(?m)(^[ \t]*|[ \t])(?={MARK}).*$" if layout.numeric else rf"(?m)^(?={COMMENT}).*$", "", text)
 
 
 def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFrame:
@@ -91,8 +92,11 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
             f"The row {_shown(table[incomplete], layout)} has a missing node, so the file is truncated or has a gap "
             "or a note in it. Complete or remove that row; list isolated nodes with nodes=."
         )
-    if len(table) > 3 and whole.iloc[:-1].all() and not whole.iloc[-1]:
-        raise ValueError(f"The last row, {_shown(table[-1:], layout)}, looks like a total and not an edge. Remove it.")
+    if whole.mean() >= _MOSTLY_NUMBERS and not whole.all():
+        raise ValueError(
+            f"Nodes are numbers but in the row {_shown(table[~whole], layout)}, which looks like a total, a note or a "
+            "damaged cell. Remove it; or if it is an edge, load the file with pandas and call as_graph."
+        )
     if whole.all() and not layout.padded_numbers and (numbers.abs() < 2**53).all(axis=None):
         table[list(ends)] = numbers.astype(np.int64)
     return table

@@ -15,6 +15,8 @@ _WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*|\.\d+[eE]\+?\d+)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 # `#tag` may be a node's name; a mark that stands alone or is doubled begins a comment.
 COMMENT = r"[ \t]*[#%](?:[#%!=\-\s]|$)"
+# Among numbers any mark begins one, unless it is a spreadsheet's error such as #REF!.
+MARK = r"%|#(?!N/A|[A-Z/0]+[!?])"
 
 type Rows = dict[int, list[str]]  # fields by line number, without trailing empty ones
 
@@ -40,8 +42,8 @@ def find_layout(text: str, *, header: bool | None) -> Layout:
     rows = {at: _fields(line, separator) for at, line in filled.items()}
     numeric = _mostly(len(row) > 1 and all(map(_WHOLE_NUMBER.fullmatch, row[:2])) for row in _later_half(rows.values()))
     if numeric:
-        rows = {at: _fields(re.sub(r"\s#.*", "", line), separator) for at, line in filled.items()}
-        rows = {at: row for at, row in rows.items() if row[0][:1] not in ("#", "%")}
+        rows = {at: _fields(re.sub(rf"(^|\s)({MARK}).*", "", line), separator) for at, line in filled.items()}
+        rows = {at: row for at, row in rows.items() if any(row)}
     first, names, in_doubt = _first_edge(rows, header)
     edges = [row for at, row in rows.items() if at >= first]
     width = max(map(len, edges), default=2)
@@ -85,9 +87,9 @@ def _first_edge(rows: Rows, header: bool | None) -> tuple[int, list[str] | None,
             return at, names, False
         # Words above a column of numbers are a header or a title, and no edge.
         wordy = not any(map(_is_number, row)) and any(map(all, zip(numbers, row, strict=False)))
-        if sum(map(bool, row)) < 2 or not (wordy or len(row) in widths or any(map(_is_number, row[:2]))):
+        if len(row) < 2 or not (wordy or len(row) in widths or any(map(_is_number, row[:2]))):
             continue  # a title
-        if header is False or not (wordy or header or not row[0]):
+        if header is False or not (wordy or header or (not row[0] and len(row) > 2)):
             return at, None, header is None
         names = row if len(row) <= widths[-1] else names
         if not wordy:
