@@ -15,8 +15,9 @@ from sbmjax.support.indexing import raise_to, sum_by, take
 
 TILE = 32  # blocks scored at a time; the width of a search is a multiple of it
 _NOISE_ROWS = 256
-_LARGEST_GROUP = 0.1  # as a share of either block's degree; beyond it the kernel's linear scores mislead
-_REACH, _MOST_MEMBERS = 2, 32
+_LARGEST_INFLUX = 0.25  # of groups into a block in one sweep, as a share of its degree
+_LARGEST_GROUP = 0.3  # as a share of either block's degree; beyond it the kernel's linear scores mislead
+_REACH, _MOST_MEMBERS = 3, 32
 _WORST_MOVE = 16.0  # in nats
 
 
@@ -96,8 +97,12 @@ def sweep(
         return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], tile * TILE + (packed & (TILE - 1)), best[1])
 
     _, chosen = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), best_so_far, (jnp.zeros_like(labels), labels))
-    room = _LARGEST_GROUP * jnp.minimum(take(stats.degrees, labels), take(stats.degrees, chosen))
-    moving = ((bits >> 16).astype(jnp.float32) < share * 2**16) & ((members == 1) | (group_degrees < room))
+    chosen_degrees = take(stats.degrees, chosen)
+    fits = group_degrees < _LARGEST_GROUP * jnp.minimum(take(stats.degrees, labels), chosen_degrees)
+    # Groups with few outside edges all favour the same small block, and together would swamp it.
+    influx = take(sum_by(chosen, jnp.where(fits & (members > 1) & (chosen != labels), group_degrees, 0), width), chosen)
+    group_share = jnp.where(fits, jnp.minimum(share, _LARGEST_INFLUX * chosen_degrees / (influx + 1)), 0)
+    moving = (bits >> 16).astype(jnp.float32) < jnp.where(members > 1, group_share, share) * 2**16
     return take(jnp.where(moving, chosen, labels), groups)
 
 
