@@ -72,7 +72,9 @@ class Problem:
 
     def _peer(self, job, *arguments, **settings):
         worker = HERE / "graph_tool_worker.py"
-        return json.loads(run(self.options.graph_tool, worker, job, self.edges, self.num_nodes, *arguments, **settings))
+        return json.loads(
+            run(self.options.graph_tool, "-Wignore", worker, job, self.edges, self.num_nodes, *arguments, **settings)
+        )
 
 
 def row(*cells):

@@ -8,25 +8,24 @@ import json
 import sys
 import time
 
-import graph_tool
+import graph_tool.all as gt
 import numpy as np
-from graph_tool import inference
 
 OBJECTIVE = {"degree_dl_kind": "uniform"}
 
 job, edges, nodes, argument, *flags = sys.argv[1:]
-graph = graph_tool.Graph(directed=False)
+graph = gt.Graph(directed=False)
 graph.add_vertex(int(nodes))
 graph.add_edge_list(np.load(edges))
 
 if job == "score":
-    states = (inference.BlockState(graph, b=graph.new_vp("int", vals=row), deg_corr=True) for row in np.load(argument))
+    states = (gt.BlockState(graph, b=graph.new_vp("int", vals=row), deg_corr=True) for row in np.load(argument))
     print(json.dumps([state.entropy(**OBJECTIVE) for state in states]))
 else:
-    graph_tool.seed_rng(int(argument) + 1)
+    gt.seed_rng(int(argument) + 1)
     np.random.seed(int(argument))  # noqa: NPY002 (graph-tool draws from the global generator)
     start = time.perf_counter()
-    state = inference.minimize_blockmodel_dl(
+    state = gt.minimize_blockmodel_dl(
         graph, state_args={"deg_corr": "--degree-corrected" in flags}, multilevel_mcmc_args={"entropy_args": OBJECTIVE}
     )
     seconds = time.perf_counter() - start

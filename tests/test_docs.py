@@ -1,0 +1,37 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CODE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if CODE.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code, shown in CODE.findall(page.read_text()):
+        exec(compile(code, page, "exec"), names)
+        assert capsys.readouterr().out.split() == shown.split()
+
+
+def run_example(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["communities.py", *map(str, arguments)])
+    runpy.run_path(ROOT / "examples" / "communities.py")
+
+
+def test_example_with_no_file(monkeypatch, capsys):
+    run_example(monkeypatch)
+    assert re.search(r"(?s)77 nodes, 254 edges.*Valjean", capsys.readouterr().out)
+
+
+def test_example_with_a_file(monkeypatch, capsys, tmp_path):
+    (tmp_path / "friends.csv").write_text("person,friend\nAnn,Bo\nBo,Cy\n")
+    with pytest.raises(SystemExit, match="header"):
+        run_example(monkeypatch, tmp_path / "friends.csv")
+    run_example(monkeypatch, tmp_path / "friends.csv", "--header")
+    assert "3 nodes, 2 edges" in capsys.readouterr().out
