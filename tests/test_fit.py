@@ -61,9 +61,10 @@ def test_only_allowed_numbers_of_components_are_fitted(blocks, components):
     assert len(posterior.num_blocks_probs) == max(components) + 1
 
 
-def test_certain_probabilities():
+def test_certain_probabilities(x64):
     model = sbm.PlantedPartition(1.0, 0.0)
     assert hamming(sbm.fit(model, TWO_CLIQUES, key=KEY).labels, np.arange(10) // 5) == 0
+    assert sbm.fit(model, nx.disjoint_union(nx.complete_graph(3), nx.empty_graph(2)), key=KEY).num_blocks == 3
     with pytest.raises(ValueError, match="not finite"):
         sbm.fit(model, nx.path_graph(10), key=KEY)
 

@@ -42,6 +42,11 @@ def test_many_blocks_and_unequal_blocks(sizes):
     assert nmi(truth, posterior.labels) >= 0.98
 
 
+def test_weak_blocks_beyond_the_capacity_set_the_status():
+    graph = sbm.Graph.from_edges(workloads.load("disassortative-1e4")[0])
+    assert sbm.Variational(capacity=2).fit(sbm.BlockModel(), graph, key=KEY).status == sbm.Status.CAPACITY_REACHED
+
+
 def test_graphs_of_small_neighbourhoods_beat_an_obvious_partition():
     model = sbm.DegreeCorrected()
     strips, shared_out = np.arange(3600) // 360, np.arange(3600) // 5 % 25
@@ -51,13 +56,18 @@ def test_graphs_of_small_neighbourhoods_beat_an_obvious_partition():
 
 
 def test_french_blogs_bound(networks):
-    model, graph = sbm.BlockModel(edge_prior=(1, 1)), sbm.Graph.from_edges(np.loadtxt(networks / "frenchblog/edges.tsv"))
+    model, graph = (
+        sbm.BlockModel(edge_prior=(1, 1)),
+        sbm.Graph.from_edges(np.loadtxt(networks / "frenchblog/edges.tsv")),
+    )
     for seed in range(3):
         membership = sbm.fit(model, graph, key=jax.random.key(seed)).membership
         assert sbm.elbo(model, graph, logits=jax.numpy.log(membership)) >= -3570
 
 
-@pytest.mark.parametrize(("name", "peer_median"), [("football", 1873.05), ("polblogs", 52_005.2), ("ca-grqc", 81_032.2)])
+@pytest.mark.parametrize(
+    ("name", "peer_median"), [("football", 1873.05), ("polblogs", 52_005.2), ("ca-grqc", 81_032.2)]
+)
 def test_description_length_is_no_worse_than_graph_tools(networks, name, peer_median):
     graph = sbm.Graph.from_edges(np.loadtxt(networks / name / "edges.tsv"))
     posterior = sbm.fit(sbm.DegreeCorrected(), graph, key=KEY)

@@ -34,7 +34,9 @@ class Fields(TypedDict):
 @jax.jit
 def of_membership(model: Model, graph: Graph, membership: Float[Array, "n k"]) -> Fields:
     """With the fewest components that hold the memberships, and the blocks in their given order."""
-    membership = jnp.where(graph.node_mask[:, None], membership, 0)
+    # Rows that fall short of one, say from rounding, would push the bound above the evidence.
+    membership = jnp.where(graph.node_mask[:, None], jnp.maximum(membership, 0), 0)
+    membership /= jnp.where(graph.node_mask, membership.sum(1), 1)[:, None]
     components = model.blocks.fewest_components(jnp.sum((membership > 0).any(0), dtype=jnp.int32))
     bound = in_float64(_bound_of_membership, model, graph, membership, components)
     stats = rounded_statistics(graph, membership)

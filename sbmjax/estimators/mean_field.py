@@ -61,7 +61,7 @@ def improve(model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike, 
     def update(state: MeanField) -> MeanField:
         # Moving all nodes at once can overshoot, when neighbours swap blocks. But the direction is one of ascent, so
         # a trial that lowers the bound is halved until it does not.
-        bound, totals, target = evaluate(model.interior(), graph, state.trial, state.components)
+        bound, totals, target = evaluate(model, graph, state.trial, state.components)
         gain, rounding = bound - state.bound, 2 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
         accepted = gain >= -rounding
         converged = jnp.where(accepted, gain <= state.rate * tolerance * graph.num_nodes, state.rate <= _SMALLEST_RATE)
@@ -92,7 +92,7 @@ def evaluate(
 
     def energy(membership: Array) -> tuple[Scalar, Statistics]:
         stats = statistics(graph, membership, membership.shape[1])
-        return expected_log_joint(with_float(model, jnp.float64), graph, stats, components), stats
+        return expected_log_joint(with_float(model, jnp.float64).interior(), graph, stats, components), stats
 
     with jax.enable_x64(True):
         (value, stats), logits = jax.value_and_grad(energy, has_aux=True)(membership)

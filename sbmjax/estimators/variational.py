@@ -158,6 +158,9 @@ class Variational(IterativeEstimator):
 
             # The weakest eigenvalue may have sunk into the bulk, so one more block than is shown gets a try too.
             last = xp.where(shown > blocks, xp.minimum(shown + 1, most), -1)
+            if most < min(spectral.MOST_BLOCKS, model.blocks.max_components(graph.size)):
+                status = xp.where(as_array(outliers) > most, Status.CAPACITY_REACHED, state.status)
+                state = replace(state, status=status.astype(np.int32))
             contest = shown, refined(state)
             return driver.loop(compete, lambda now: now[0] > last, contest, stage=stage, blocks=lambda now: now[0])[1]
 

@@ -14,7 +14,7 @@ lazy from scipy import sparse
 
 from sbmjax.graphs.graph import Graph, direction_error, require_square
 from sbmjax.graphs.records import EdgeRecords, Weight, find_weights, number_nodes
-from sbmjax.graphs.tables import default_ends, records_from_table
+from sbmjax.graphs.tables import default_ends, ends_in_doubt, records_from_table
 from sbmjax.support.tracing import is_traced
 
 
@@ -134,7 +134,9 @@ def _records_from_frame(frame: pd.DataFrame) -> EdgeRecords:
         return replace(records_from_matrix(in_row_order.to_numpy(float)), names=tuple(frame.index.tolist()))
     if len(frame.columns) < 2:
         raise ValueError(f"A data frame of edges needs a column for each end; this one has {len(frame.columns)}.")
-    return records_from_table(frame, default_ends(frame.columns))
+    if ends_in_doubt(frame, ends := default_ends(frame.columns)):
+        raise ValueError("It is unclear which columns hold the nodes. Name them source and target, or pass only those.")
+    return records_from_table(frame, ends)
 
 
 def _records_from_tuples(rows: list[tuple[Any, ...]]) -> EdgeRecords:

@@ -8,33 +8,60 @@ lazy import pandas as pd
 
 from sbmjax.graphs.records import EdgeRecords, find_weights, number_nodes
 
-_NODE_WORDS = r"(?:node|vertex|id|name|label|user|index)*"
-_SOURCE = re.compile(rf"{_NODE_WORDS}(?:source|src|from|start|sender|ego){_NODE_WORDS}")
-_TARGET = re.compile(rf"{_NODE_WORDS}(?:target|tgt|dst|dest|destination|to|end|receiver|recipient|alter){_NODE_WORDS}")
-_NUMBERED = re.compile(r"(.*?)(?:1|a)")
-_ROW_ID = re.compile(r"|unnamed\d+|index|row|edge|edgeid")
+_NODE = r"(?:node|vertex|id|name|label|user|index)"
+# Usual names of the two ends, the surest first. A bare `start` and `end` are more often times.
+_END_NAMES = [
+    (rf"{_NODE}+[1a]", rf"{_NODE}+[2b]"),
+    (rf"{_NODE}*(source|src){_NODE}*", rf"{_NODE}*(target|tgt|dst|dest|destination){_NODE}*"),
+    ("u", "v"),
+    ("i", "j"),
+    ("row", "col|column"),
+    (rf"(sender|ego){_NODE}*|start{_NODE}+", rf"(receiver|recipient|alter){_NODE}*|end{_NODE}+"),
+    (rf"{_NODE}*from{_NODE}*", rf"{_NODE}*to{_NODE}*"),
+]
+_ROWS_COMPARED = 10_000
 
 
 def named_ends(header: Sequence[Hashable]) -> tuple[int, int] | None:
     """The positions of two columns whose names mark them as ends: source and target, from and to, and the like."""
     words = [_squeezed(name) for name in header]
-    source, target = (
-        next((at for at, word in enumerate(words) if pattern.fullmatch(word)), None) for pattern in (_SOURCE, _TARGET)
-    )
-    if source is not None and target is not None:
-        return source, target
-    for at, word in enumerate(words):  # node1 and node2, or vertex_a and vertex_b
-        if (match := _NUMBERED.fullmatch(word)) and match[1] and re.fullmatch(_NODE_WORDS, match[1]):
-            partner = match[1] + ("2" if word.endswith("1") else "b")
-            if partner in words:
-                return at, words.index(partner)
+    for patterns in _END_NAMES:
+        sources, targets = ([at for at, word in enumerate(words) if re.fullmatch(end, word)] for end in patterns)
+        if sources and targets:
+            return sources[0], targets[0]
     return None
 
 
 def default_ends(header: Sequence[Hashable]) -> tuple[int, int]:
-    """The columns named as ends; failing that, the first two after any column that numbers the rows."""
-    numbered = len(header) > 2 and (_ROW_ID.fullmatch(_squeezed(header[0])) or _squeezed(header[0]) == "id")
+    """The columns named as ends; failing that, the first two after any unnamed column that numbers the rows."""
+    numbered = len(header) > 2 and re.fullmatch(r"|unnamed\d+|edgeid", _squeezed(header[0]))
     return named_ends(header) or ((1, 2) if numbered else (0, 1))
+
+
+def ends_in_doubt(table: pd.DataFrame, ends: tuple[int, int]) -> bool:
+    """Whether another column shares more values with one end than the other end does.
+
+    That is so when the first column holds row numbers or times, or the second the kind of edge.
+    """
+    others = [at for at, name in enumerate(table.columns) if at > max(ends) and find_weights([name]) is None]
+    if not others or named_ends(table.columns):
+        return False
+    sample = table.iloc[:_ROWS_COMPARED]
+    values = {at: set(sample.iloc[:, at].astype(str)) for at in (*ends, *others)}
+
+    def overlap(first: int, second: int) -> float:
+        return len(values[first] & values[second]) / max(len(values[first] | values[second]), 1)
+
+    for other in others:
+        rival = max(overlap(end, other) for end in ends)
+        if np.isnan(_as_numbers(sample.iloc[:, other])).all():
+            doubt = rival > overlap(*ends)
+        else:  # small numbers such as weights overlap with ids by chance
+            numbers_rows = len(values[ends[0]]) == len(sample)
+            doubt = len(sample) >= 10 and rival > (overlap(*ends) if numbers_rows else max(2 * overlap(*ends), 0.3))
+        if doubt:
+            return True
+    return False
 
 
 def records_from_table(table: pd.DataFrame, ends: tuple[int, int]) -> EdgeRecords:

@@ -4,11 +4,12 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Kernel, Model
+from sbmjax.models.families import count_times_log
 from sbmjax.models.priors import Blocks, Mixture, as_prior
 from sbmjax.models.statistics import Assignment, Statistics, as_membership, statistics, sum_over_block_pairs
 from sbmjax.support.indexing import sum_by
@@ -93,8 +94,8 @@ class DegreeCorrected(Model):
         totals, squares = weighted.sum(0), (weighted * propensities[:, None]).sum(0)
         # The expected product of two blocks' total propensities. A node is in one block at a time.
         exposure = totals[:, None] * totals[None] - inner_products(weighted, weighted) + jnp.diag(squares)
-        by_pair = xlogy(stats.edges, _doubled_within(connectivity)) - connectivity * exposure
-        return sum_over_block_pairs(by_pair) + xlogy(degrees, jnp.where(degrees > 0, propensities, 1)).sum()
+        by_pair = count_times_log(stats.edges, _doubled_within(connectivity)) - connectivity * exposure
+        return sum_over_block_pairs(by_pair) + count_times_log(degrees, propensities).sum()
 
     def as_connectivity(self, values: ArrayLike) -> Array:
         return as_parameter(values, "connectivity")

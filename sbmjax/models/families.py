@@ -5,7 +5,7 @@ from abc import abstractmethod
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, xlog1py, xlogy
+from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from sbmjax.support.tracing import as_parameter, on_device
@@ -53,7 +53,10 @@ class Bernoulli(EdgeFamily):
     """A pair is an edge or not, with a probability that has a Beta prior."""
 
     def log_likelihood(self, edges: Array, pairs: Array, parameter: Array) -> Array:
-        return xlogy(edges, parameter) + xlog1py(_non_edges(edges, pairs), -parameter)
+        non_edges = _non_edges(edges, pairs)
+        return count_times_log(edges, parameter) + non_edges * jnp.log1p(
+            -jnp.where((non_edges == 0) & (parameter == 1), 0, parameter)
+        )
 
     def log_marginal(self, edges: Array, pairs: Array, prior: EdgePrior) -> Array:
         return _log_beta(prior[0] + edges, prior[1] + _non_edges(edges, pairs)) - _log_beta(prior[0], prior[1])
@@ -84,6 +87,11 @@ def as_edge_prior(prior: ArrayLike | tuple[ArrayLike, ArrayLike], name: str) -> 
     if values.shape != (2,):
         raise ValueError(f"{name} must be the two parameters of a Beta prior, such as (1, 1); got {prior!r}.")
     return on_device(values)
+
+
+def count_times_log(count: Array, value: Array) -> Array:
+    """`xlogy`, with a finite gradient where both are zero."""
+    return count * jnp.log(jnp.where((count == 0) & (value == 0), 1, value))
 
 
 def _non_edges(edges: Array, pairs: Array) -> Array:

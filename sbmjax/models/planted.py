@@ -68,7 +68,10 @@ class PlantedPartition(ExchangeableModel):
         return jnp.where(jnp.eye(width, dtype=bool), inside, between), None
 
     def interior(self) -> Self:
-        inside = tuple(jnp.clip(value, 1e-30, 1 - 1e-7) if _is_known(value) else value for value in (self.p, self.q))
+        inside = tuple(
+            jnp.clip(value, 1e-30, 1 - jnp.finfo(value.dtype).eps) if _is_known(value) else value
+            for value in (self.p, self.q)
+        )
         return eqx.tree_at(lambda model: (model.p, model.q), self, inside)
 
 

@@ -27,6 +27,11 @@ def test_a_block_with_no_pairs_keeps_its_prior():
     assert sbm.Posterior.from_membership(UNIFORM, graph, np.eye(2)[[0, 0, 0, 1]]).connectivity[1, 1] == 0.5
 
 
+def test_rounded_memberships_do_not_raise_the_bound():
+    whole, rounded = (sbm.Posterior.from_membership(UNIFORM, GRAPH, np.full((6, 1), value)) for value in (1, 0.99))
+    assert rounded.log_evidence == whole.log_evidence
+
+
 def test_an_empty_block_moves_to_the_end():
     posterior = sbm.Posterior.from_membership(sbm.BlockModel(3, (1, 1)), GRAPH, np.eye(3)[[0, 0, 0, 2, 2, 2]])
     assert (posterior.labels.tolist(), posterior.num_blocks) == ([0, 0, 0, 1, 1, 1], 2)

@@ -55,6 +55,10 @@ def test_edge_lists_as_people_save_them(read, form, rows, edges, separator):
         "My network\nciting cited\n1 2\n2 3\n1 3\n3 10",
         ",a,b\n0,1,2\n1,2,3\n2,1,3\n3,3,10",
         '"from" "to"\n"1" 1 2\n"2" 2 3\n"3" 1 3\n"4" 3 10',
+        "row,col,value\n1,2,1\n2,3,1\n1,3,1\n3,10,1",
+        "id,friend,weight\n1,2,1\n2,3,1\n1,3,1\n3,10,1",
+        "node1,node2,start,end\n1,2,50,60\n2,3,50,70\n1,3,60,70\n3,10,70,80",
+        "source,target,tags\n1,2,x;y\n2,3,x;y\n1,3,x;y\n3,10,x;y",
         "id,weight,target,source\n0,1,1,2\n1,1,2,3\n2,1,1,3\n3,1,3,10",
         "1.000000e+00 2.0\n2.0 3.0\n1.0 3.0\n3.0 1.000000e+01",
         "1;2;0,5\n2;3;1,5\n1;3;2\n3;10;1",
@@ -72,6 +76,7 @@ def test_names_stay_as_written(read):
     graph = read('source,target\n#jax,C#\n"Doe, J",#jax\nnan,<b>\n')
     assert list(graph.names) == ["#jax", "C#", "Doe, J", "nan", "<b>"]
     assert list(read("007,7\n7,8").names) == ["007", "7", "8"]
+    assert read("1,2\n" * 2000 + "007,7\n").num_nodes == 4
     assert list(read("10 7\n7 1000000").names) == [7, 10, 1_000_000]
 
 
@@ -82,6 +87,9 @@ def test_an_ambiguous_first_row_needs_header(read):
     assert (read(text, header=True).num_edges, read(text, header=False).num_edges) == (2, 3)
     assert read("person,friend,years\nAnn,Bo,1\nCy,Di,2\n").num_edges == 2
     assert read("Ann,Bo,1\nCy,Di,2\n").num_edges == 2
+    assert read("Ann,Bo,NA\nCy,Di,1\nDi,Ed,2", header=False, weight=False).num_edges == 3
+    assert read("Ann,Bo,\nCy,Di,friend\nDi,Ed,work", header=False).num_edges == 3
+    assert read("a,b\nb,c\nc,a\n1,2\n2,3\n3,1").num_edges == 6
     assert read("0,1\n5,6\n6,7", header=True).num_edges == 2
     assert read("# a comment\n0,1\n5,6\n6,7", header=True).num_edges == 2
 
@@ -159,6 +167,12 @@ def test_pajek_sections(read, links):
         ("from,to\nAnn,Bo\nDoe, J,Ann\nBo,Cy", "quote names"),
         ("#REF!,1\n1,2\n2,3\n3,4\n4,5", "damaged cell"),
         (",1\n1,2\n2,3\n3,4\n4,5", "missing node"),
+        ("from,to\ngo,to\nto,school", "header=True"),
+        ("alice,bob,\ncarol,dave,friend\ndave,erin,work", "header=True"),
+        ("5 4\n0 1\n1 2\n2 3\n3 4", "header=True"),
+        ("A pp B\nA pp C\nB pp C", "source="),
+        ("".join(f"{900 + i // 2} {i % 5} {(i + 1) % 5}\n" for i in range(12)), "source="),
+        ("(0, 0) (0, 1)\n(0, 1) (1, 1)", "quote names"),
         ("1\n2\n3\n", "one column|no edges"),
         ("0,1,1\n1,0,0\n1,0,0", "adjacency matrix"),
         ("7\tp1\t|\tp2\n8\tp2\t|\tp3\n9\tp1\t|\tp3\n", "source="),
@@ -215,6 +229,8 @@ def test_published_files_in_another_numbering(networks):
     file = networks / "pubmed/Pubmed-Diabetes.DIRECTED.cites.tab"
     with pytest.raises(ValueError, match="source="):
         sbm.read_graph(file)
+    for header in True, False:
+        assert sbm.read_graph(file, source=1, target=3, header=header).num_edges == 44_324
     graphs = sbm.read_graph(file, source=1, target=3), sbm.read_graph(networks / "pubmed/edges.tsv")
     neighbor_degrees = [sorted(graph.neighbor_sum(graph.degrees).tolist()) for graph in graphs]
     assert neighbor_degrees[0] == neighbor_degrees[1]

@@ -222,6 +222,12 @@ def test_certain_and_impossible_graphs():
     assert sbm.log_joint(sbm.BlockModel(2), graph, [0, 0, 1, 1, 2, 2]) == -np.inf
 
 
+def test_gradient_is_finite_at_certain_probabilities():
+    graph, labels = sbm.Graph.from_edges(TWO_TRIANGLES), np.arange(6) // 3
+    slopes = jax.grad(lambda matrix: sbm.log_likelihood(sbm.BlockModel(), graph, labels, matrix))(np.eye(2))
+    assert slopes.tolist() == [[3, -4.5], [-4.5, 3]]
+
+
 def test_invalid_traced_arguments_give_nan():
     model = sbm.BlockModel()
     assert np.isnan(jax.jit(lambda labels: sbm.log_likelihood(model, GRAPH, labels, CONNECTIVITY))(LABELS - 1))

@@ -58,7 +58,8 @@ def search(
         likely = 2 ** math.ceil(math.log2(graph.adjacency.neighbors.size / 6) / 2)
         width = min(width, max(64, min(likely, 512)))
 
-    zero, no = np.int32(0), np.False_
+    zero: Any = np.int32(0)
+    no: Any = np.False_
 
     def try_patches(state: SearchState) -> SearchState:
         """Search on from patches, if rough as they are they come near the best partition."""
@@ -78,7 +79,7 @@ def search(
         return _round(model, graph, state, key, np.int32(max_blocks), np.int32(max_rounds))
 
     whole = Partition(np.zeros(graph.size, np.int32), np.int32(1), np.float32(-np.inf))  # type: ignore[arg-type]
-    start = SearchState(whole, whole, zero, zero, no, no, no, no, width)  # type: ignore[arg-type]
+    start = SearchState(whole, whole, zero, zero, no, no, no, no, width)
     return driver.loop(step, lambda now: now.done, start, stage="searching", blocks=lambda now: now.current.num_blocks)
 
 

@@ -8,9 +8,9 @@ from numbers import Integral
 import numpy as np
 lazy import pandas as pd
 
-from sbmjax.graphs.files.layout import COMMENT, MARK, Layout, find_layout
+from sbmjax.graphs.files.layout import COMMENT, MARK, MISSING, Layout, find_layout, header_error
 from sbmjax.graphs.records import EdgeRecords
-from sbmjax.graphs.tables import default_ends, named_ends, records_from_table
+from sbmjax.graphs.tables import default_ends, ends_in_doubt, records_from_table
 
 type Column = int | str
 
@@ -18,7 +18,7 @@ _MOST_UNNAMED_COLUMNS = 4  # two nodes, a weight and a time
 _MOSTLY_NUMBERS = 0.75
 _COLUMN_REMEDY = "Name the two columns of nodes with source= and target=, by position from 0."
 _ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
-_MISSING = ["NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None"]
+_LEADING_ZERO = re.compile(r"0(?<![\w.]0)\d")  # ids like 007 must stay text
 
 
 def read_edge_list(text: str, *, header: bool | None, source: Column | None, target: Column | None) -> EdgeRecords:
@@ -37,10 +37,10 @@ def read_edge_list(text: str, *, header: bool | None, source: Column | None, tar
     if ends[0] == ends[1]:
         raise ValueError("source= and target= name the same column. Name two.")
     table = _read_table(_without_comments(text, layout), layout, ends).set_axis(names, axis=1)
-    if layout.first_row_in_doubt:
-        _require_first_row_is_edge(table, ends)
+    if header is None and layout.names is None:
+        _require_first_row_is_edge(table, layout, ends)
     if chosen is None:
-        _require_obvious_ends(table, layout)
+        _require_obvious_ends(table, layout, ends)
     return records_from_table(table, ends)
 
 
@@ -77,7 +77,7 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
 
     if not text or text.isspace():
         raise ValueError("The file has a header but no edges.")
-    table = parse(str if layout.padded_numbers else None)
+    table = parse(str if _LEADING_ZERO.search(text) else None)
     if all(table[end].dtype.kind in "iu" for end in ends):
         return table
     table = parse(str).apply(lambda column: column.str.strip()).replace("", np.nan).dropna(how="all")
@@ -86,7 +86,7 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
     nodes = table[list(ends)]
     numbers = nodes.apply(pd.to_numeric, errors="coerce")
     whole = (numbers % 1 == 0).all(axis=1)
-    incomplete = nodes.isna().any(axis=1) | (nodes.isin(_MISSING).any(axis=1) & (whole.mean() >= 0.5))
+    incomplete = nodes.isna().any(axis=1) | (nodes.isin(MISSING).any(axis=1) & (whole.mean() >= 0.5))
     if incomplete.any():
         raise ValueError(
             f"The row {_shown(table[incomplete], layout)} has a missing node, so the file is truncated or has a gap "
@@ -97,21 +97,22 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
             f"Nodes are numbers but in the row {_shown(table[~whole], layout)}, which looks like a total, a note or a "
             "damaged cell. Remove it; or if it is an edge, load the file with pandas and call as_graph."
         )
-    if whole.all() and not layout.padded_numbers and (numbers.abs() < 2**53).all(axis=None):
+    padded = any(nodes[end].str.fullmatch(r"0\d+").any() for end in ends)
+    if whole.all() and not padded and (numbers.abs() < 2**53).all(axis=None):
         table[list(ends)] = numbers.astype(np.int64)
     return table
 
 
-def _require_first_row_is_edge(table: pd.DataFrame, ends: tuple[int, int]) -> None:
+def _require_first_row_is_edge(table: pd.DataFrame, layout: Layout, ends: tuple[int, int]) -> None:
     nodes = table.iloc[:, list(ends)]
-    if not nodes.iloc[1:].isin(list(nodes.iloc[0])).any(axis=None):
-        raise ValueError(
-            f"Its first row, {tuple(nodes.iloc[0])}, may be a header or an edge. "
-            "Pass header=True if it names the columns, or header=False if it is an edge."
-        )
+    first, rest = nodes.iloc[0].tolist(), nodes.iloc[1:]
+    # Some formats open with the numbers of nodes and of edges.
+    counts = first[1] == len(rest) > 2 and isinstance(first[0], int) and first[0] - rest.to_numpy().max() in (0, 1)
+    if counts or (layout.first_row_in_doubt and not rest.isin(first).any(axis=None)):
+        raise header_error(first)
 
 
-def _require_obvious_ends(table: pd.DataFrame, layout: Layout) -> None:
+def _require_obvious_ends(table: pd.DataFrame, layout: Layout, ends: tuple[int, int]) -> None:
     """Refuse tables whose first two columns are unlikely to be the nodes."""
     if (
         len(table) > 2
@@ -121,18 +122,9 @@ def _require_obvious_ends(table: pd.DataFrame, layout: Layout) -> None:
         raise ValueError(
             f"The file looks like an adjacency matrix. Load it with NumPy or pandas and call as_graph. {_COLUMN_REMEDY}"
         )
-    if layout.width == 2 or (layout.names and (len(layout.names) == layout.width or named_ends(layout.names))):
-        return
-    if layout.width > _MOST_UNNAMED_COLUMNS:
-        raise ValueError(f"It has {layout.width} columns and no header. {_COLUMN_REMEDY}")
-    first, second, *others = (table.iloc[:10_000, at].astype(str) for at in range(layout.width))
-
-    def overlap(column: pd.Series) -> float:
-        return len(set(column) & set(second)) / len(set(column) | set(second))
-
-    # Small tables of small numbers overlap by chance.
-    if first.is_unique and (len(table) >= 10 or not layout.numeric) and max(map(overlap, others)) > overlap(first):
-        raise ValueError(f"Its first column seems to number the rows, not to name nodes. {_COLUMN_REMEDY}")
+    unnamed = layout.width > _MOST_UNNAMED_COLUMNS and not layout.names
+    if unnamed or ends_in_doubt(table, ends):
+        raise ValueError(f"It is unclear which of its {layout.width} columns hold the nodes. {_COLUMN_REMEDY}")
 
 
 def _column_names(layout: Layout) -> list[str]:

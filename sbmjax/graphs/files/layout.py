@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from statistics import median_high
+from typing import Any
 
 from sbmjax.graphs.tables import named_ends
 
@@ -17,6 +19,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 COMMENT = r"[ \t]*[#%](?:[#%!=\-\s]|$)"
 # Among numbers any mark begins one, unless it is a spreadsheet's error such as #REF!.
 MARK = r"%|#(?!N/A|[A-Z/0]+[!?])"
+MISSING = ["NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None"]
 
 type Rows = dict[int, list[str]]  # fields by line number, without trailing empty ones
 
@@ -30,7 +33,6 @@ class Layout:
     names: list[str] | None  # of the columns, from a header above `first_line`
     first_row_in_doubt: bool  # nothing here tells if it is an edge or a header
     numeric: bool  # the nodes are numbers, so a line that begins with a mark is a comment
-    padded_numbers: bool  # ids like 007, which must stay text
 
 
 def find_layout(text: str, *, header: bool | None) -> Layout:
@@ -38,7 +40,7 @@ def find_layout(text: str, *, header: bool | None) -> Layout:
     filled = {at: line for at, line in enumerate(lines) if line.strip(' \t,;|"') and not re.match(COMMENT, line)}
     if not filled:
         raise ValueError("The file is empty but for comments and blank rows, so the graph has no nodes.")
-    separator = _separator(_later_half(filled.values()))
+    separator = _separator(list(filled.values()))
     rows = {at: _fields(line, separator) for at, line in filled.items()}
     numeric = _mostly(len(row) > 1 and all(map(_WHOLE_NUMBER.fullmatch, row[:2])) for row in _later_half(rows.values()))
     if numeric:
@@ -57,8 +59,13 @@ def find_layout(text: str, *, header: bool | None) -> Layout:
     _require_even_rows(edges, names)
     width = max(width, len(names or ()))
     cells = width if separator == " " else max(width, *(line.count(separator) + 1 for line in lines))
-    padded = any(re.fullmatch(r"0\d+", field) for row in edges for field in row[:2])
-    return Layout(separator, width, cells, first, names, in_doubt, numeric, padded)
+    return Layout(separator, width, cells, first, names, in_doubt, numeric)
+
+
+def header_error(row: list[Any]) -> ValueError:
+    return ValueError(
+        f"Its first row, {row}, may be a header or an edge. Pass header=True if it is no edge, or else header=False."
+    )
 
 
 def _first_edge(rows: Rows, header: bool | None) -> tuple[int, list[str] | None, bool]:
@@ -71,48 +78,54 @@ def _first_edge(rows: Rows, header: bool | None) -> tuple[int, list[str] | None,
     def is_edge(row: list[str]) -> bool:
         """It has numbers where the other rows do, or names a node that they name."""
         typed = [_is_number(field) for number, field in zip(numbers, row, strict=False) if number and field]
-        named = [rows_with[field] > 1 for number, field in zip(numbers[:2], row, strict=False) if not number]
-        return (
-            len(row) > 1 and all(row[:2]) and ((any(typed) and all(typed)) or (any(named) and len(row) <= widths[-1]))
-        )
+        named = any(rows_with[field] > 1 and not _is_number(field) for field in row[:2])
+        return len(row) > 1 and all(row[:2]) and ((any(typed) and all(typed)) or (named and len(row) <= widths[-1]))
 
-    for at, row in rows.items():  # whatever stands above an unmistakable header is a title
-        if header is False or is_edge(row):
-            break
-        if named_ends(row):
+    def is_wordy(row: list[str]) -> bool:
+        """It has words above a column of numbers, so it is a header or a title."""
+        above = (field for number, field in zip(numbers, row, strict=False) if number and field not in MISSING)
+        return not any(map(_is_number, row)) and any(above)
+
+    for at, row in rows.items():  # whatever stands above a header with usual names is a title
+        if named_ends(row) and header is not False:
+            if header is None and is_edge(row) and not is_wordy(row):
+                raise header_error(row)
             return at + 1, row, False
+        if is_edge(row):
+            break
     names = None
     for at, row in rows.items():
         if is_edge(row):
             return at, names, False
-        # Words above a column of numbers are a header or a title, and no edge.
-        wordy = not any(map(_is_number, row)) and any(map(all, zip(numbers, row, strict=False)))
-        if len(row) < 2 or not (wordy or len(row) in widths or any(map(_is_number, row[:2]))):
+        sentence = len(row) > widths[-1] and not any(map(_is_number, row[:2]))
+        if len(row) < 2 or sentence or (is_wordy(row) and len(row) < widths[0] and header is False):
             continue  # a title
-        if header is False or not (wordy or header or (not row[0] and len(row) > 2)):
+        if header is False or not (header or is_wordy(row) or (not row[0] and len(row) > 2)):
             return at, None, header is None
-        names = row if len(row) <= widths[-1] else names
-        if not wordy:
+        names = row
+        if not is_wordy(row):
             return at + 1, names, False
     raise ValueError("The file has no edges: no row holds a pair of nodes. Separate them by commas, tabs or spaces.")
 
 
 def _require_even_rows(edges: list[list[str]], names: list[str] | None) -> None:
     """Text beyond the usual last column means that a name was cut in two, or that a row lists several neighbours."""
-    usual = max(2, len(names or ()), min((len(row) for row in edges if len(row) > 1), default=0))
+    usual = max(2, len(names or ()), median_high(list(map(len, edges)) or [0]))
     for row in edges:
-        if not all(map(_is_number, row[usual:])):
+        if not all(map(_is_number, row[usual:])) or (row[0][:1] == "(" and ")" not in row[0]):
             raise ValueError(
-                f"The row {row} has more fields than others. Write one edge a row, and quote names that hold the "
+                f"The row {row} seems to have too many fields. Write one edge a row, and quote names that hold the "
                 "separator."
             )
 
 
 def _separator(lines: list[str]) -> str:
-    if all(re.match(r"[#%]|\s*\d+( +\d+(\s|$)|\s+\d+\s*$)", line) for line in lines):
+    """The one that splits most of the rows; of several, the one that splits the header too."""
+    body = _later_half(lines)
+    if all(re.match(r"[#%]|\s*\d+( +\d+(\s|$)|\s+\d+\s*$)", line) for line in body):
         return " "  # numbers set apart by tabs here and spaces there, or followed by a decimal comma
-    splits = (separator for separator in "\t;,|" if _mostly(len(_fields(line, separator)) > 1 for line in lines))
-    return next(splits, " ")
+    candidates = [mark for mark in "\t;,|" if _mostly(len(_fields(line, mark)) > 1 for line in body)]
+    return max(candidates, key=lambda mark: any(named_ends(_fields(line, mark)) for line in lines[:10]), default=" ")
 
 
 def _fields(line: str, separator: str) -> list[str]:
