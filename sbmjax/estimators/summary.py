@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sbmjax.estimators.distributions import Independent
-from sbmjax.graphs.graph import counted
+from sbmjax.graphs.source import counted
 from sbmjax.support.status import Status
 
 if TYPE_CHECKING:

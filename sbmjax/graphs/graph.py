@@ -2,18 +2,18 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Scalar
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 lazy import networkx as nx
 lazy from scipy import sparse
 
-from sbmjax.graphs.adjacency import Adjacency, most_chunks
+from sbmjax.graphs.adjacency import Adjacency
+from sbmjax.graphs.pairs import as_pairs, simplify, simplify_traced
+from sbmjax.graphs.source import Source, counted
 from sbmjax.support.limits import UnsupportedError, require_count, require_graph_size
 from sbmjax.support.precision import matmul
 from sbmjax.support.status import Status
@@ -21,29 +21,6 @@ from sbmjax.support.tracing import as_array, is_traced, namespace, on_device
 
 # How far a relaxed matrix may stray from symmetry and from [0, 1]: enough for a finite difference, not for a weight.
 _RELAXED_SLACK = 0.02
-
-
-@dataclass(frozen=True)
-class Source:
-    """What is known of a graph besides its edges: the names of its nodes, and what was left out on the way in."""
-
-    names: Sequence[Hashable] | None = None
-    self_loops: int = 0
-    repeats: int = 0
-    unused_weights: str | None = None
-
-    @cached_property
-    def positions(self) -> dict[Hashable, int]:
-        return {name: position for position, name in enumerate(self.names or ())}
-
-    @property
-    def notes(self) -> list[str]:
-        notes = {
-            f"{counted(self.self_loops, 'self-loop')} dropped": self.self_loops,
-            f"{counted(self.repeats, 'repeated edge')} merged": self.repeats,
-            f"weights in {self.unused_weights} unused": self.unused_weights,
-        }
-        return [note for note, applies in notes.items() if applies]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +52,7 @@ class Graph:
         """
         if directed:
             raise direction_error("directed=True was asked for")
-        pairs = _as_pairs(edges)
+        pairs = as_pairs(edges)
         if weights is not None:
             require_unit_weights(weights, "Leave weights= out")
         if num_nodes is None:
@@ -84,7 +61,11 @@ class Graph:
             num_nodes = max(int(pairs.max()), 0) + 1 if len(pairs) else 0
         num_nodes = require_count(num_nodes, "num_nodes", least=0)
         require_graph_size(num_nodes, len(pairs))
-        return _from_traced_pairs(pairs, num_nodes) if is_traced(pairs) else _from_concrete_pairs(pairs, num_nodes)
+        if is_traced(pairs):
+            adjacency, status = simplify_traced(pairs, num_nodes)
+            return cls(adjacency, status=status)
+        adjacency, source = simplify(pairs, num_nodes)
+        return cls(adjacency, source=source)._on_device()
 
     @classmethod
     def from_dense(cls, matrix: Float[ArrayLike, "n n"]) -> Graph:
@@ -256,52 +237,5 @@ def direction_error(cause: str) -> UnsupportedError:
     )
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _as_int(count: Any) -> Any:
     return count if is_traced(count) or np.ndim(count) else int(count)
-
-
-def _as_pairs(edges: Any) -> Any:
-    pairs = as_array(edges)
-    if pairs.size == 0:
-        return np.zeros((0, 2), np.int32)
-    if pairs.ndim != 2 or pairs.shape[1] != 2:
-        raise ValueError(f"edges must have shape (m, 2), a pair of node positions a row; got shape {pairs.shape}.")
-    if pairs.dtype.kind == "f" and not is_traced(pairs):
-        if not np.all(np.isfinite(pairs) & (pairs == np.round(pairs))):
-            raise ValueError("edges has NaN or fractional entries; node positions must be integers.")
-    elif pairs.dtype.kind not in "iu":
-        raise TypeError(f"edges must hold integer node positions; got {pairs.dtype}. Names go through as_graph.")
-    return pairs
-
-
-def _from_concrete_pairs(pairs: np.ndarray, num_nodes: int) -> Graph:
-    if len(pairs) and (pairs.min() < 0 or pairs.max() >= num_nodes):
-        culprit = pairs.min() if pairs.min() < 0 else pairs.max()
-        raise ValueError(
-            f"Node position {culprit} is out of range for {counted(num_nodes, 'node')}: positions run from 0 to "
-            f"{num_nodes - 1}. Raise num_nodes, or pass pairs of names to as_graph."
-        )
-    distinct = pairs[:, 0] != pairs[:, 1]
-    first, second = (pairs[:, end][distinct].astype(np.int64) for end in (0, 1))
-    arcs = np.concatenate([first << 32 | second, second << 32 | first])
-    arcs.sort()
-    arcs = arcs[np.diff(arcs, prepend=-1) != 0]
-    adjacency = Adjacency.from_sorted_arcs((arcs >> 32).astype(np.int32), arcs.astype(np.int32), num_nodes)
-    source = Source(self_loops=len(pairs) - len(first), repeats=len(first) - len(arcs) // 2)
-    return Graph(adjacency, source=source)._on_device()
-
-
-def _from_traced_pairs(pairs: Int[Array, "m 2"], num_nodes: int) -> Graph:
-    in_range = ((pairs >= 0) & (pairs < num_nodes)).all(1)
-    pairs = jnp.where((in_range & (pairs[:, 0] != pairs[:, 1]))[:, None], pairs.astype(jnp.int32), num_nodes)
-    sources, targets = lax.sort((pairs.ravel(), pairs[:, ::-1].ravel()), num_keys=2)
-    repeated = jnp.pad((sources[1:] == sources[:-1]) & (targets[1:] == targets[:-1]), (1, 0))
-    (kept,) = jnp.nonzero(~repeated, size=len(sources), fill_value=len(sources))
-    sources, targets = (ends.at[kept].get(mode="fill", fill_value=num_nodes) for ends in (sources, targets))
-    adjacency = Adjacency.from_sorted_arcs(sources, targets, num_nodes, most_chunks(num_nodes, len(sources)))
-    status: Scalar = jnp.where(in_range.all(), Status.OK, Status.INVALID_GRAPH).astype(jnp.int32)
-    return Graph(adjacency, status=status)
