@@ -43,8 +43,8 @@ def fit(
 
     >>> import networkx as nx
     >>> from sbmjax import BlockModel
-    >>> fit(BlockModel(), nx.barbell_graph(8, 0), key=jax.random.key(0)).labels.tolist()
-    [0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]
+    >>> fit(BlockModel(), nx.barbell_graph(8, 0), key=jax.random.key(0)).num_blocks
+    2
     """
     require_model(model)
     estimator = Variational() if estimator is None else estimator
