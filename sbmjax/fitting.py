@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,14 +13,17 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 lazy from tqdm import tqdm
 
+from sbmjax.estimators.belief_propagation import BeliefPropagation
 from sbmjax.estimators.driver import Driver
-from sbmjax.estimators.posterior import Posterior
+from sbmjax.estimators.exact.estimator import Exact
 from sbmjax.estimators.protocol import Estimator, IterativeEstimator
+from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.estimators.variational import Variational
 from sbmjax.graphs.buckets import pad_to_bucket
 from sbmjax.graphs.convert import as_graph
-from sbmjax.graphs.graph import Graph, require_graph
-from sbmjax.models.base import Model, require_model
+from sbmjax.graphs.graph import Graph
+from sbmjax.models.base import Model, require_model, require_problem
+from sbmjax.models.size_priors import SizePrior
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_key, is_compiling, is_traced
 
@@ -37,7 +41,8 @@ def fit(
     Args:
         model: What is assumed. `DegreeCorrected()` suits most real networks.
         graph: Whatever `as_graph` accepts.
-        estimator: How to compute. The default is `Variational()`.
+        estimator: How to compute. The default is `Variational()`, or `BeliefPropagation()` where that finds blocks
+            in a graph that mean field takes for one block. `posterior.method` says which.
         key: A JAX random key. The same key gives the same result.
         progress: Whether to show the progress of a long fit on standard error. By default, if that is a terminal.
 
@@ -47,29 +52,44 @@ def fit(
     2
     """
     require_model(model)
-    estimator = Variational() if estimator is None else estimator
+    if estimator is not None:
+        require_estimator(estimator)
+    graph, key = as_graph(graph), as_key(key)
+    require_problem(model, graph)
+    if is_traced(model, graph, key, estimator) or is_compiling():
+        return (estimator or Variational()).fit(model, graph, key=key)
+    _check(graph.status)
+    with _progress_bar(sys.stderr.isatty() if progress is None else progress) as report:
+        run = partial(_run, model, graph, key, Driver(may_resize=True, report=report))
+        posterior = run(Variational() if estimator is None else estimator)
+        if estimator is None and posterior.num_blocks == 1 and int(posterior.diagnostics["spectral_blocks"]) > 1:
+            rival = run(BeliefPropagation())
+            posterior = rival if rival.num_blocks > 1 and rival.converged else posterior
+    return replace(posterior, graph=graph, status=_check(posterior.status))
+
+
+def require_estimator(estimator: Any) -> None:
     if isinstance(estimator, type) or not isinstance(estimator, Estimator):
         raise TypeError(f"estimator must be an object with a fit method, such as Variational(); got {estimator!r}.")
-    graph, key = as_graph(graph), as_key(key)
-    require_graph(graph)
-    if is_traced(model, graph, key) or is_compiling():
-        return estimator.fit(model, graph, key=key)
-    _check(graph.status)
+
+
+def _run(model: Model, graph: Graph, key: PRNGKeyArray, driver: Driver, estimator: Estimator) -> Posterior:
     if isinstance(estimator, IterativeEstimator):
-        with _progress_bar(sys.stderr.isatty() if progress is None else progress) as report:
-            padded = estimator.fit(model, pad_to_bucket(graph), key=key, driver=Driver(may_resize=True, report=report))
-        posterior = _trimmed(padded, graph, getattr(estimator, "capacity", None) or 0)
-    else:
-        posterior = estimator.fit(model, graph, key=key)
-        if not isinstance(posterior, Posterior):
-            raise TypeError("An estimator's fit must return a Posterior; see Posterior.from_membership and from_draws.")
-    return replace(posterior, graph=graph, status=_check(posterior.status))
+        padded = pad_to_bucket(graph, nodes=not isinstance(model.blocks, SizePrior))
+        posterior = estimator.fit(model, padded, key=key, driver=driver)
+        return _trimmed(posterior, graph, getattr(estimator, "capacity", None) or 0)
+    posterior = estimator.fit(
+        model, pad_to_bucket(graph, nodes=False) if isinstance(estimator, Exact) else graph, key=key
+    )
+    if not isinstance(posterior, Posterior):
+        raise TypeError("An estimator's fit must return a Posterior; see Posterior.from_membership and from_draws.")
+    return posterior
 
 
 def _check(code: Array) -> Any:
     """Warn of a result that may be poor, and refuse one that would be wrong."""
     status = Status(int(code))
-    if status in (Status.OUT_OF_STEPS, Status.CAPACITY_REACHED):
+    if status in (Status.OUT_OF_STEPS, Status.CAPACITY_REACHED, Status.NOT_MIXED):
         warnings.warn(f"The fit may be poor: {status.message}.", RuntimeWarning, stacklevel=3)
     elif status != Status.OK:
         raise ValueError(f"The fit failed: {status.message}.")
@@ -78,7 +98,10 @@ def _check(code: Array) -> Any:
 
 def _trimmed(posterior: Posterior, graph: Graph, capacity: int) -> Posterior:
     """Without padded nodes or unused columns. The slices are NumPy's, since JAX would compile one for each shape."""
-    width = max(capacity, int(posterior.diagnostics.get("components", posterior.membership.shape[1])))
+    in_use = posterior.diagnostics.get(
+        "components", posterior.diagnostics.get("columns", posterior.membership.shape[1])
+    )
+    width = max(capacity, int(in_use))
 
     def cut_to(length: int) -> Callable[..., Array]:
         return lambda array, *axes: jax.device_put(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool
 
@@ -50,11 +51,16 @@ class Driver:
                 self.report(stage, int(blocks(state)))
         return lax.while_loop(lambda state: ~done(state), step, state)
 
-    def when[State](self, condition: Bool[Array, ""], change: Callable[[State], State], state: State) -> State:
+    def when[State](self, condition: Bool[Array, ""] | bool, change: Callable[[State], State], state: State) -> State:
         """Apply `change` if `condition` holds."""
         if not is_traced(condition):
             return change(state) if condition else state
         # Under vmap, `cond` would always run its branch; a loop runs only if some member of the batch needs it.
-        return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (condition, state))[
-            1
-        ]
+        pending = condition, state
+        return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), pending)[1]
+
+    def map(self, function: Callable[[Array], Array], items: Array) -> Array:
+        """Apply `function` to each item in turn, and stack the results."""
+        if not is_traced(items):
+            return jnp.stack([function(item) for item in items])
+        return lax.map(function, items)

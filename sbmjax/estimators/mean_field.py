@@ -11,12 +11,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Scalar
 
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
-from sbmjax.models.densities import entropy, expected_log_joint
+from sbmjax.models.densities import bound_of_membership, entropy, expected_log_joint
 from sbmjax.models.statistics import Statistics, statistics
 from sbmjax.support.compiling import jit_by_size
-from sbmjax.support.precision import with_float
+from sbmjax.support.precision import in_float64, with_float
 
 _SMALLEST_RATE = 2.0**-8
+_HORIZON = 8  # updates
 _NEGLIGIBLE = 1e-10  # smaller probabilities become zero, so that impossible events can have none
 
 
@@ -45,26 +46,31 @@ def start(model: Model, graph: Graph, labels: Int[Array, "n"], num_blocks: Int[A
     """Certainty in `labels`. The first update computes its bound."""
     membership = jax.nn.one_hot(jnp.where(graph.node_mask, labels, -1), width)
     one = jnp.ones((), membership.dtype)
-    components = model.blocks.fewest_components(num_blocks)
-    vector, matrix = jnp.zeros(width), jnp.zeros((width, width))
-    totals = Totals(Statistics(vector, vector, matrix, matrix, vector), 0 * one)
+    components = model.mixture.fewest_components(num_blocks)
+    totals = Totals(Statistics.zeros(width, directed=graph.directed, hiding=graph.hiding), 0 * one)
     return MeanField(membership, membership, totals, -jnp.inf * one, components, one, jnp.int32(0), jnp.bool(False))
 
 
 @jit_by_size
-def improve(model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike, until: ArrayLike) -> MeanField:
+def improve(
+    model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike, until: ArrayLike, floor: Scalar | None = None
+) -> MeanField:
     """Update until a full update would gain under `tolerance` nats a node, or `until` updates have been made in all.
 
+    It also stops once the bound is too far below `floor` to get there at its present pace.
     Several updates share a call because fresh memory for the n-by-K temporaries costs more than their arithmetic.
     """
 
     def update(state: MeanField) -> MeanField:
         # Moving all nodes at once can overshoot, when neighbours swap blocks. But the direction is one of ascent, so
         # a trial that lowers the bound is halved until it does not.
-        bound, totals, target = evaluate(model, graph, state.trial, state.components)
+        bound, totals, logits = evaluate(model, graph, state.trial, state.components)
+        target = jnp.where(graph.node_mask[:, None], jax.nn.softmax(logits), 0)
         gain, rounding = bound - state.bound, 2 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
         accepted = gain >= -rounding
         converged = jnp.where(accepted, gain <= state.rate * tolerance * graph.num_nodes, state.rate <= _SMALLEST_RATE)
+        if floor is not None:
+            converged |= accepted & (bound + _HORIZON * gain < floor)
         rate = jnp.where(accepted, jnp.minimum(1.25 * state.rate, 1), state.rate / 2)
         onward = (1 - rate) * state.trial + rate * jnp.where(target < _NEGLIGIBLE, 0, target)
         return MeanField(
@@ -84,9 +90,9 @@ def improve(model: Model, graph: Graph, state: MeanField, tolerance: ArrayLike, 
 def evaluate(
     model: Model, graph: Graph, membership: Float[Array, "n k"], components: ArrayLike
 ) -> tuple[Scalar, Totals, Float[Array, "n k"]]:
-    """The ELBO at `membership`, its totals, and every node's best probabilities given the others'.
+    """The ELBO at `membership`, its totals, and the logits of every node's best probabilities given the others'.
 
-    Their logits are the gradient of the expected log joint. Through the block statistics that gradient is the shared
+    They are the gradient of the expected log joint. Through the block statistics that gradient is the shared
     kernel, with the expectations of the parameters: one neighbour sum, and products with K-by-K matrices.
     """
 
@@ -99,4 +105,11 @@ def evaluate(
         totals = Totals(stats, entropy(membership))
         bound, totals = with_float((value + totals.entropy, totals), membership.dtype)
     in_use = (jnp.arange(membership.shape[1]) < components)[None]
-    return bound, totals, jnp.where(graph.node_mask[:, None], jax.nn.softmax(jnp.where(in_use, logits, -1e30)), 0)
+    return bound, totals, jnp.where(in_use, logits, -1e30)
+
+
+def differentiable_bound(model: Model, graph: Graph, field: MeanField) -> Scalar:
+    """The ELBO, as a function of the model and of any relaxed edge values."""
+    if graph.matrix is None:
+        return in_float64(expected_log_joint, model, graph, field.totals.stats, field.components) + field.totals.entropy
+    return in_float64(bound_of_membership, model, graph, field.membership, field.components)

@@ -7,9 +7,11 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from sbmjax.estimators.driver import Driver
-from sbmjax.estimators.posterior import Posterior
+from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
+
+DEFAULT_CAPACITY = 32
 
 
 @runtime_checkable
@@ -56,3 +58,16 @@ class IterativeEstimator(eqx.Module):
             blocks=self.blocks_in,
         )
         return self.finish(model, graph, state)
+
+
+def fixed_width(capacity: int | None, model: Model, graph: Graph, *, components: bool = True) -> int:
+    """The columns to work with when shapes must follow from the settings alone.
+
+    If they hold `components`, there must be room for the fewest that the prior allows; otherwise only for blocks.
+    """
+    fewest, most = model.blocks.min_components, model.blocks.max_components(graph.size)
+    if capacity is None:
+        return min(most, DEFAULT_CAPACITY) if model.blocks.counts is None else most
+    if components and capacity < fewest:
+        raise ValueError(f"capacity={capacity} cannot hold the model's {fewest} components. Raise capacity=.")
+    return capacity

@@ -13,6 +13,8 @@ from sbmjax.support.tracing import namespace
 
 SLOTS_PER_CHUNK = 8
 
+type Weights = Shaped[Array, "slot chunk"] | None  # zero in spare slots; None stands for 1 on every edge
+
 
 class Adjacency(eqx.Module):
     """Each node's neighbours, cut into chunks of equal length.
@@ -34,20 +36,14 @@ class Adjacency(eqx.Module):
         """
         xp = namespace(sources, targets)
         offsets = xp.searchsorted(sources, xp.arange(num_nodes + 1, dtype=sources.dtype)).astype(np.int32)
-        chunk_counts = -(-xp.diff(offsets) // SLOTS_PER_CHUNK)
-        first_chunks = (xp.cumsum(chunk_counts) - chunk_counts).astype(np.int32)
+        chunk_counts = _chunk_counts(offsets)
         if num_chunks is None:
             num_chunks = round_up(int(chunk_counts.sum()))
         # Spare chunks go to the last node.
         fixed_length = {} if xp is np else {"total_repeat_length": num_chunks}
-        chunk_counts = xp.diff(first_chunks, append=np.int32(num_chunks))
+        chunk_counts = xp.diff(xp.cumsum(chunk_counts) - chunk_counts, append=np.int32(num_chunks))
         owners = xp.repeat(xp.arange(num_nodes, dtype=np.int32), chunk_counts, **fixed_length)
-        chunk_starts = (
-            offsets[owners] + (xp.arange(num_chunks, dtype=np.int32) - first_chunks[owners]) * SLOTS_PER_CHUNK
-        )
-        arcs = chunk_starts[None] + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
-        found = xp.take(xp.append(targets, np.int32(0)), arcs, mode="clip")
-        return cls(xp.where(arcs < offsets[1:][owners][None], found, owners[None]), owners, offsets)
+        return cls(lay_out(targets, owners, offsets, spare=owners[None]), owners, offsets)
 
     @classmethod
     def from_mask(cls, linked: Bool[Array, "n n"]) -> Adjacency:
@@ -77,6 +73,9 @@ class Adjacency(eqx.Module):
     def is_edge(self) -> Bool[Array, "slot chunk"]:
         return self.neighbors != self.owners[None]
 
+    def values(self, weights: Weights, dtype: Any) -> Shaped[Array, "slot chunk"]:
+        return (self.is_edge if weights is None else weights).astype(dtype)
+
     def at_neighbors(self, values: Shaped[Array, "n"]) -> Shaped[Array, "slot chunk"]:
         return take(values, self.neighbors)
 
@@ -88,16 +87,45 @@ class Adjacency(eqx.Module):
         return self._total_of_slots(list(values), groups)
 
     def total_rows(
-        self, table: Shaped[Array, "rows *item"], index: Int[Array, "slot chunk"], groups: Int[Array, "n"] | None = None
+        self,
+        table: Shaped[Array, "rows *item"],
+        index: Int[Array, "slot chunk"],
+        groups: Int[Array, "n"] | None = None,
+        weights: Weights = None,
     ) -> Shaped[Array, "n *item"]:
-        """`total(table[index])`, without holding a row per slot."""
-        return self._total_of_slots([take(table, slot) for slot in index], groups)
+        """`total(weights * table[index])`, without holding a row per slot."""
+        rows = [take(table, slot) for slot in index]
+        if weights is not None:
+            factors = weights.astype(table.dtype).reshape(*index.shape, *[1] * (table.ndim - 1))
+            rows = [row * factor for row, factor in zip(rows, factors, strict=True)]
+        return self._total_of_slots(rows, groups)
 
-    def neighbor_sum(self, values: Shaped[Array, "n *item"]) -> Shaped[Array, "n *item"]:
-        """The adjacency matrix times `values`."""
+    def neighbor_sum(self, values: Shaped[Array, "n *item"], weights: Weights = None) -> Shaped[Array, "n *item"]:
+        """The adjacency matrix, with these entries, times `values`."""
+        if weights is not None:
+            return self.total_rows(values, self.neighbors, weights=weights)
         edges = self.is_edge.reshape(*self.neighbors.shape, *[1] * (values.ndim - 1))
         rows = [jnp.where(edge, take(values, slot), 0) for slot, edge in zip(self.neighbors, edges, strict=True)]
         return self._total_of_slots(rows, None)
+
+    def reverse(self) -> Int[Array, "slot*chunk"]:
+        """For each slot, flattened, the one that holds the same pair the other way round; anything for a spare one."""
+        slots = jnp.arange(self.neighbors.size, dtype=jnp.int32).reshape(self.neighbors.shape).T.ravel()
+        is_edge = self.is_edge.T.ravel()
+        # The arcs are in order of source and then target, so a stable sort by target lists their reverses.
+        _, reverses = lax.sort_key_val(jnp.where(is_edge, self.neighbors.T.ravel(), self.size), slots)
+        return (
+            take(reverses, jnp.maximum(jnp.cumsum(is_edge, dtype=jnp.int32) - 1, 0))
+            .reshape(-1, SLOTS_PER_CHUNK)
+            .T.ravel()
+        )
+
+    def renumbered(self, order: Int[Array, "n"]) -> tuple[Adjacency, Int[Array, "chunk"]]:
+        """With node `order[i]` as node i; and where each chunk came from. A node's neighbours are no longer sorted."""
+        places = jnp.zeros_like(order).at[order].set(jnp.arange(self.size, dtype=jnp.int32))
+        owners, chunks = lax.sort_key_val(take(places, self.owners), jnp.arange(self.num_chunks, dtype=jnp.int32))
+        offsets = jnp.pad(jnp.cumsum(take(self.degrees, order), dtype=jnp.int32), (1, 0))
+        return Adjacency(take(places, self.neighbors[:, chunks]), owners, offsets), chunks
 
     def padded(self, size: int, num_chunks: int) -> Adjacency:
         """The same edges, with isolated nodes and spare chunks added."""
@@ -113,6 +141,21 @@ class Adjacency(eqx.Module):
         # Added one by one, the slots fuse into a single loop; a reduction over their axis is several times slower.
         owners = self.owners if groups is None else take(groups, self.owners)
         return sum_by(owners, sum(slots[1:], slots[0]), self.size)
+
+
+def lay_out(by_arc: Any, owners: Any, offsets: Any, *, spare: Any = 0) -> Any:
+    """From a value for each arc, sorted by source, to a value for each slot."""
+    xp = namespace(by_arc, owners, offsets)
+    chunk_counts = _chunk_counts(offsets)
+    shifts = (offsets[:-1] - (xp.cumsum(chunk_counts) - chunk_counts) * SLOTS_PER_CHUNK).astype(np.int32)
+    starts = shifts[owners] + xp.arange(len(owners), dtype=np.int32) * SLOTS_PER_CHUNK
+    arcs = starts[None] + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
+    found = xp.take(by_arc if len(by_arc) else xp.zeros(1, by_arc.dtype), arcs, mode="clip")
+    return xp.where(arcs < offsets[1:][owners][None], found, spare)
+
+
+def _chunk_counts(offsets: Any) -> Any:
+    return -((offsets[:-1] - offsets[1:]) // SLOTS_PER_CHUNK)
 
 
 def most_chunks(num_nodes: int, num_arcs: int) -> int:

@@ -9,16 +9,19 @@ _HEADROOM = 1.1
 _MOST_WASTE = 1.7
 _FREE = 32  # nodes or chunks that cost nothing to speak of
 
-_buckets: list[tuple[int, int]] = []
+_buckets: list[tuple[int, ...]] = []
 
 
-def pad_to_bucket(graph: Graph) -> Graph:
-    """`graph` in the shape of an earlier graph of similar size, if there was one."""
+def pad_to_bucket(graph: Graph, *, nodes: bool = True) -> Graph:
+    """`graph` in the shape of an earlier graph of similar size, if there was one. Without `nodes`, only edges are."""
     needed = graph.size, graph.adjacency.num_chunks
-    size, num_chunks = (round_up(int(_HEADROOM * length) + _FREE) for length in needed)
-    for bucket in _buckets:
-        fits = zip(needed, bucket, (size, num_chunks), strict=True)
-        if all(least <= room <= _MOST_WASTE * tailored for least, room, tailored in fits):
-            return graph.padded(*bucket)
-    _buckets.append((size, num_chunks))
-    return graph.padded(size, num_chunks)
+    tailored = tuple(round_up(int(_HEADROOM * length) + _FREE) for length in needed)
+
+    def fits(bucket: tuple[int, ...]) -> bool:
+        return all(
+            least <= room <= _MOST_WASTE * own for least, room, own in zip(needed, bucket, tailored, strict=True)
+        )
+
+    if (bucket := next(filter(fits, _buckets), None)) is None:
+        _buckets.append(bucket := tailored)
+    return graph.padded(bucket[0] if nodes else None, bucket[1])

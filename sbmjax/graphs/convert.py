@@ -6,16 +6,19 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 lazy import networkx as nx
 lazy import pandas as pd
 lazy from scipy import sparse
 
-from sbmjax.graphs.graph import Graph, direction_error, require_square
+from sbmjax.graphs.graph import Graph, require_graph, require_square
+from sbmjax.graphs.pairs import mark
 from sbmjax.graphs.records import EdgeRecords, Weight, find_weights, number_nodes
 from sbmjax.graphs.tables import default_ends, ends_in_doubt, records_from_table
-from sbmjax.support.tracing import is_traced
+from sbmjax.support.status import Status
+from sbmjax.support.tracing import is_traced, on_device
 
 
 def as_graph(x: Any, *, directed: bool | None = None, weight: Weight = None) -> Graph:
@@ -24,24 +27,45 @@ def as_graph(x: Any, *, directed: bool | None = None, weight: Weight = None) -> 
     Args:
         x: A `Graph`; a NumPy, JAX or SciPy adjacency matrix; a NetworkX or igraph graph; a data frame of edges; or a
             list of pairs of names, as tuples. A traced matrix gives a relaxed graph (`Graph.from_dense`).
-        directed: `False` treats the arcs of a directed source as edges. Directed graphs are otherwise refused.
-        weight: `False` ignores weights where that would otherwise be refused as unsafe: a matrix with entries other
-            than 0 and 1, or weights that are not all positive.
+        directed: By default, what the source says: a `DiGraph` or an asymmetric matrix is directed, and a list of
+            edges is not. `False` treats arcs as edges.
+        weight: `True` or a name makes the weights counts, and adds up those of repeated edges; where there are no
+            weights, `True` counts the repeats. `False` ignores weights where that would otherwise be refused as
+            unsafe: a matrix with entries other than 0 and 1, or weights that are not all positive.
 
     >>> as_graph([("b", "a"), ("a", "c"), ("c", "a")])
     Graph(3 nodes, 2 edges; 1 repeated edge merged)
     """
-    if isinstance(x, Graph) or (hasattr(x, "shape") and is_traced(x)):
-        if directed:
-            raise direction_error("directed=True was asked for")
-        if isinstance(x, Graph):
-            return x
+    if isinstance(x, Graph):
+        return _converted(x, directed, weight)
+    if hasattr(x, "shape") and is_traced(x):
+        require_square(x.shape)
+        if weight:
+            pairs = np.argwhere(np.ones(x.shape, bool) if directed else np.triu(np.ones(x.shape, bool)))
+            counts = x if directed is not False else jnp.where((x == x.T).all(), x, x + x.T)
+            graph = Graph.from_edges(pairs, len(x), directed=bool(directed), weights=counts[*pairs.T])
+            valid = directed is not None or (x == x.T).all()
+            return replace(graph, status=jnp.where(valid, graph.status, Status.INVALID_GRAPH).astype(jnp.int32))
         x = x != 0 if weight is False else x
-        if directed is False:
-            require_square(x.shape)
-            x = jnp.maximum(x, x.T)
-        return Graph.from_dense(x)
+        return Graph.from_dense(jnp.maximum(x, x.T) if directed is False else x, directed=bool(directed))
     return _records(x).to_graph(directed=directed, weight=weight)
+
+
+def _converted(graph: Graph, directed: bool | None, weight: Weight) -> Graph:
+    """The graph with direction added or removed, or with its counts dropped."""
+    directed, counted = graph.directed if directed is None else directed, graph.counted and weight is not False
+    if (directed, counted) == (graph.directed, graph.counted):
+        return graph
+    require_graph(graph)
+    if graph.matrix is not None:
+        return Graph.from_dense(jnp.maximum(graph.matrix, graph.matrix.T), directed=directed)
+    pairs, values, hidden = graph.arcs()
+    adjacency, marks = mark(
+        pairs, values, hidden if graph.hiding else None, graph.size, directed=directed, counted=counted
+    )
+    plain = not (directed or counted or graph.hiding)
+    converted = replace(graph, adjacency=adjacency, marks=None if plain else marks)
+    return replace(jax.tree.map(on_device, converted), source=graph.source)
 
 
 def _records(x: Any) -> EdgeRecords:
@@ -83,16 +107,16 @@ def records_from_matrix(matrix: Any) -> EdgeRecords:
         raise ValueError("The adjacency matrix has NaN or infinite entries. Replace them with 0 or 1.")
     pattern = matrix.astype(bool)
     symmetric = (pattern != pattern.T).nnz == 0
-    entries = (sparse.triu(matrix) if symmetric else matrix).tocoo()
-    # Loops are dropped whatever their entry, which is 2 by a common convention.
-    off_diagonal = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)) != matrix.indices
+    entries = matrix.tocoo()
     return EdgeRecords(
         np.stack(entries.coords, axis=1),
         range(matrix.shape[0]),
-        directed_because=None if symmetric else "its matrix is not symmetric",
-        columns={"the matrix": matrix.data[off_diagonal]},
+        directed=not symmetric,
+        columns={"the matrix": entries.data},
         weights="the matrix",
         weights_must_be_chosen=True,
+        mirrored=symmetric,
+        directed_by_weights=symmetric and (matrix != matrix.T).nnz > 0,
     )
 
 
@@ -123,8 +147,8 @@ def _attributed_records(
         for name, values in attributes.items()
         if all(value is None or isinstance(value, Real) for value in values)
     }
-    cause = "its source says so" if directed else None
-    return EdgeRecords(np.array(pairs, np.int64).reshape(-1, 2), names, cause, columns, find_weights(columns))
+    ends = np.array(pairs, np.int64).reshape(-1, 2)
+    return EdgeRecords(ends, names, directed, columns, find_weights(columns), two_way=np.full(len(ends), not directed))
 
 
 def _records_from_frame(frame: pd.DataFrame) -> EdgeRecords:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
-from sbmjax.graphs.graph import Graph, direction_error, require_unit_weights
+from sbmjax.graphs.graph import Graph
 
 type Weight = bool | str | None
 
@@ -21,18 +21,32 @@ class EdgeRecords:
 
     pairs: np.ndarray
     names: Sequence[Hashable]
-    directed_because: str | None = None
+    directed: bool = False  # the source says so
     columns: Mapping[Any, Any] = field(default_factory=dict)  # further values for each pair, by name
     weights: Hashable | None = None  # the name of the column that looks like weights
     weights_must_be_chosen: bool = False  # a matrix: entries other than 1 may be distances, or mean something else
+    mirrored: bool = False  # a matrix with a symmetric pattern, which lists every edge in both directions
+    directed_by_weights: bool = False  # and whose entries differ between the two
+    two_way: np.ndarray | None = None  # the pairs that the source calls undirected: two arcs each in a directed graph
 
     def to_graph(self, *, directed: bool | None, weight: Weight) -> Graph:
         if directed not in (None, True, False):
             raise TypeError(f"directed must be True, False or None; got {directed!r}.")
-        if directed or (directed is None and self.directed_because):
-            raise direction_error(self.directed_because or "directed=True was asked for")
-        unused = self._settle_weights(weight)
-        graph = Graph.from_edges(self.pairs, len(self.names))
+        records, counting = self, weight is not None and weight is not False
+        unused = None if counting else self._unused_weights(weight)
+        if self.mirrored and (directed or (counting and self.directed_by_weights)):
+            directed = directed is not False
+        elif self.mirrored:
+            upper = self.pairs[:, 0] <= self.pairs[:, 1]
+            columns = {name: np.asarray(column)[upper] for name, column in self.columns.items()}
+            records = replace(self, pairs=self.pairs[upper], columns=columns)
+        directed = self.directed if directed is None else directed
+        pairs, counts = records.pairs, records._counts(weight) if counting else None
+        if directed and self.two_way is not None:
+            back = self.two_way & (pairs[:, 0] != pairs[:, 1])
+            pairs = np.concatenate([pairs, pairs[back, ::-1]])
+            counts = None if counts is None else np.concatenate([counts, counts[back]])
+        graph = Graph.from_edges(pairs, len(self.names), directed=directed, weights=counts)
         return replace(graph, source=replace(graph.source, names=self.names, unused_weights=unused))
 
     def over_nodes(self, nodes: Iterable[Hashable]) -> EdgeRecords:
@@ -50,27 +64,31 @@ class EdgeRecords:
             raise ValueError(f"Node {missing} is in the file but not in nodes=. List every node.") from None
         return replace(self, pairs=new_positions[self.pairs], names=names)
 
-    def _settle_weights(self, weight: Weight) -> str | None:
-        """Where weights went unused, if they did. Raises where ignoring them is not safe or not wanted."""
-        if weight is not None and weight is not False:
-            column = self.weights if weight is True else weight
-            if column not in self.columns:
-                raise ValueError(
-                    f"weight={weight!r} names no edge values; there are {list(self.columns) or 'none'}. "
-                    "Leave weight= out, or name one of those."
-                )
-            require_unit_weights(self.columns[column], "Pass weight=False")
-            return None
+    def _counts(self, weight: Weight) -> Any:
+        if weight is True and self.weights is None:  # every row counts once, and repeats add up
+            return np.ones(len(self.pairs), np.int32)
+        if (column := self.weights if weight is True else weight) not in self.columns:
+            raise ValueError(
+                f"weight={weight!r} names no edge values; there are {list(self.columns) or 'none'}. "
+                "Leave weight= out, name one of those, or pass weight=True to count repeated edges."
+            )
+        return np.where(self.pairs[:, 0] == self.pairs[:, 1], 1, np.asarray(self.columns[column], float))
+
+    def _unused_weights(self, weight: Weight) -> str | None:
+        """Where weights went unused, if they did. Raises where ignoring them is not safe."""
         if self.weights is None:
             return None
         values = np.asarray(self.columns[self.weights], float)
+        if self.weights_must_be_chosen:  # loops are dropped whatever their entry, which is 2 by a common convention
+            values = values[self.pairs[:, 0] != self.pairs[:, 1]]
         if np.all(values == 1):
             return None
         place = self.weights if str(self.weights).startswith("the ") else repr(self.weights)
         if weight is None and self.weights_must_be_chosen:
             raise ValueError(
-                f"The matrix has entries other than 0 and 1, such as {values[values != 1][0]:g}. Pass weight=False "
-                "to make every non-zero entry an edge, or use Graph.from_dense for relaxed entries in [0, 1]."
+                f"The matrix has entries other than 0 and 1, such as {values[values != 1][0]:g}. Pass weight=True "
+                "if they are counts, or weight=False to make every non-zero entry an edge. For relaxed entries in "
+                "[0, 1], use Graph.from_dense."
             )
         if weight is None and not np.all(values > 0):
             raise ValueError(

@@ -79,7 +79,8 @@ def records_from_table(table: pd.DataFrame, ends: tuple[int, int]) -> EdgeRecord
 
 def _as_numbers(column: pd.Series) -> np.ndarray:
     if pd.api.types.is_string_dtype(column):
-        column = column.str.replace(",", ".")  # a decimal comma; only the sign is ever read from it
+        # A decimal comma. In "1,000" it may part thousands, so that is given a fraction and never passes for a count.
+        column = column.str.replace(r",000$", ".0001", regex=True).str.replace(",", ".")
     return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
 
 

@@ -45,10 +45,12 @@ def as_memberships(graph: Graph, values: ArrayLike, name: str) -> Float[Array, "
     return membership
 
 
-def as_block_matrix(matrix: Array) -> Float[Array, "k k"]:
-    """A symmetric matrix with an entry for each pair of blocks."""
+def as_block_matrix(matrix: Array, *, directed: bool) -> Float[Array, "k k"]:
+    """A matrix with an entry for each pair of blocks, which is symmetric unless `directed`."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
         raise ValueError(f"connectivity must be a square matrix, a row per block; got shape {matrix.shape}.")
+    if directed:
+        return matrix
     if not is_traced(matrix) and np.any(abs(matrix - matrix.T) > _SLACK * (matrix + matrix.T)):
-        raise ValueError("connectivity must be symmetric, as the graph is undirected.")
+        raise ValueError("connectivity must be symmetric, as the graph is undirected; or pass directed=True.")
     return (matrix + matrix.T) / 2

@@ -13,15 +13,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Scalar
 
 from sbmjax.graphs.adjacency import round_up
-from sbmjax.graphs.graph import Graph, require_graph
+from sbmjax.graphs.graph import Graph
 from sbmjax.models.arguments import as_block_matrix, as_memberships, require_rows, require_width
-from sbmjax.models.base import Model, require_model
+from sbmjax.models.base import Model, require_problem
 from sbmjax.models.statistics import Assignment, Statistics, as_membership, statistics
 from sbmjax.partitions.labels import as_labels, distinct
 from sbmjax.support.limits import require_count
-from sbmjax.support.precision import in_float64
+from sbmjax.support.precision import in_float64, with_float
 from sbmjax.support.status import Status
-from sbmjax.support.tracing import as_array, as_parameter, is_traced, namespace
+from sbmjax.support.tracing import as_array, as_parameter, constant, is_traced, namespace
 
 TRACED_CAPACITY = 256
 
@@ -32,23 +32,30 @@ def log_likelihood(
     labels: ArrayLike,
     connectivity: Float[ArrayLike, "k k"] | None = None,
     *,
-    propensities: Float[ArrayLike, "n"] | None = None,
+    propensities: Float[ArrayLike, "n *side"] | None = None,
     capacity: int | None = None,
 ) -> Scalar:
     """log p(graph | labels, parameters).
 
     Args:
         labels: A block per node, shape (n,); or block probabilities, shape (n, K), for the expected log-likelihood.
-        connectivity: The symmetric matrix of parameters. A `PlantedPartition` with known p and q needs none.
-        propensities: For `DegreeCorrected`, one per node. The default is each node's share of its block's degree.
+        connectivity: The parameter for each pair of blocks. A `PlantedPartition` with known p and q needs none.
+        propensities: For `DegreeCorrected`, one per node, or if directed two (out, in). The default is each node's
+            share of its block's degree.
         capacity: As in `log_joint`; it matters only without `connectivity`.
     """
-    require_model(model)
-    require_graph(graph)
+    require_problem(model, graph)
     assignment = as_array(labels)
-    matrix = None if connectivity is None else as_block_matrix(model.as_connectivity(connectivity))
+    matrix = None
+    if connectivity is not None:
+        matrix = as_block_matrix(model.as_connectivity(connectivity), directed=graph.directed)
     if propensities is not None:
-        propensities = require_rows(graph, as_parameter(propensities, "propensities"), "propensities", ndim=1)
+        values = require_rows(
+            graph, as_parameter(propensities, "propensities"), "propensities", ndim=1 + graph.directed
+        )
+        if graph.directed and values.shape[1] != 2:
+            raise ValueError(f"propensities needs two columns in a directed graph, out and in; got {values.shape}.")
+        propensities = values.reshape(graph.size, -1)
     if assignment.ndim == 2:
         assignment = as_memberships(graph, assignment, "labels")
         width = assignment.shape[1]
@@ -70,8 +77,7 @@ def log_joint(model: Model, graph: Graph, labels: ArrayLike, *, capacity: int | 
         labels: A block per node.
         capacity: The most blocks that traced labels may have; with more, the result is NaN. The default is 256.
     """
-    require_model(model)
-    require_graph(graph)
+    require_problem(model, graph)
     return _log_joint(model, graph, *_renumbered(graph, labels, capacity))
 
 
@@ -82,8 +88,7 @@ def elbo(model: Model, graph: Graph, *, logits: Float[ArrayLike, "n k"]) -> Scal
     prior on Q is not. For `BlockModel` this is the ILvb of Latouche, Birmele and Ambroise, "Variational Bayesian
     inference and complexity control for stochastic block models". A logit of -inf rules a block out.
     """
-    require_model(model)
-    require_graph(graph)
+    require_problem(model, graph)
     values = require_rows(graph, as_array(logits), "logits", ndim=2).astype(float, copy=False)
     require_width(graph, values.shape[1])
     if not is_traced(values) and not np.isfinite(values.max(1)[: _rows_to_check(graph)]).all():
@@ -93,8 +98,44 @@ def elbo(model: Model, graph: Graph, *, logits: Float[ArrayLike, "n k"]) -> Scal
 
 def expected_log_joint(model: Model, graph: Graph, stats: Statistics, components: ArrayLike) -> Scalar:
     """The ELBO less the entropy of the memberships. Call it inside a float64 block."""
-    labels = model.blocks.block_terms(stats.sizes).sum() + model.blocks.normaliser(components, graph.num_nodes)
+    labels = model.mixture.block_terms(stats.sizes).sum() + model.mixture.normaliser(components, graph.num_nodes)
     return model.for_graph(graph).expected_log_marginal(graph, stats) + labels
+
+
+def bound_of_membership(model: Model, graph: Graph, membership: Float[Array, "n k"], components: Array) -> Scalar:
+    """The ELBO. Call it inside a float64 block."""
+    stats = statistics(graph, membership, membership.shape[1])
+    return expected_log_joint(model, graph, stats, components) + entropy(membership)
+
+
+def bound_of_logits(model: Model, graph: Graph, logits: Float[Array, "n k"], components: ArrayLike) -> Scalar:
+    """The ELBO. Call it inside a float64 block."""
+    real = graph.node_mask[:, None]
+    # With -inf, or with the entropy taken from the probabilities, gradients at a ruled-out block would be NaN.
+    log_membership = jax.nn.log_softmax(jnp.where(real, jnp.maximum(logits, -1e30), 0))
+    membership = jnp.where(real, jnp.exp(log_membership), 0)
+    stats = statistics(graph, membership, logits.shape[1])
+    return expected_log_joint(model, graph, stats, components) - (membership * log_membership).sum()
+
+
+def log_joints(model: Model, graph: Graph, draws: Int[Array, "draws n"], width: int) -> Float[Array, "draws"]:
+    """`log_joint` of many labellings, all below `width`. No gradient passes through it."""
+    dtype = jnp.result_type(float)
+    with jax.enable_x64(True):
+        model, graph = with_float(constant((model, graph)), jnp.float64)
+        model, prior = model.for_graph(graph), model.blocks
+        by_count = prior.count_terms(jnp.arange(width + 1, dtype=jnp.int32), graph.num_nodes, graph.size)
+        by_count += model.constant(graph)
+
+        def evaluate(labels: Array) -> Scalar:
+            stats = statistics(graph, labels.astype(jnp.int32), width)
+            return (
+                model.varying_terms(graph, stats)
+                + by_count[stats.num_blocks]
+                + prior.size_terms(stats.sizes, graph.size)
+            )
+
+        return jax.lax.map(evaluate, draws).astype(dtype)
 
 
 def entropy(membership: Float[Array, "n k"]) -> Scalar:
@@ -132,15 +173,7 @@ def _log_joint(model: Model, graph: Graph, labels: Int[Array, "n"], width: int) 
 
 @jax.jit
 def _elbo(model: Model, graph: Graph, logits: Float[Array, "n k"]) -> Scalar:
-    def evaluate(model: Model, graph: Graph, logits: Array) -> Scalar:
-        real, width = graph.node_mask[:, None], logits.shape[1]
-        # With -inf, or with the entropy taken from the probabilities, gradients at a ruled-out block would be NaN.
-        log_membership = jax.nn.log_softmax(jnp.where(real, jnp.maximum(logits, -1e30), 0))
-        membership = jnp.where(real, jnp.exp(log_membership), 0)
-        stats = statistics(graph, membership, width)
-        return expected_log_joint(model, graph, stats, width) - (membership * log_membership).sum()
-
-    return _or_nan(in_float64(evaluate, model, graph, logits), graph, True)
+    return _or_nan(in_float64(bound_of_logits, model, graph, logits, np.int32(logits.shape[1])), graph, True)
 
 
 def _or_nan(value: Scalar, graph: Graph, valid: ArrayLike) -> Scalar:

@@ -34,25 +34,33 @@ def draw_between_blocks(
     connectivity: Float[Array, "k k"],
     key: PRNGKeyArray,
     max_edges: int | None,
+    directed: bool,
 ) -> tuple[Int[Array, "n"], Drawn]:
     """Shuffled labels with these block sizes, and edges. The graph does not depend on `max_edges`, if it fits."""
     if is_traced(sizes, connectivity, key):
-        edges, cells = _required(max_edges), len(connectivity) * (len(connectivity) + 1) // 2
+        edges, cells = _required(max_edges), len(_cell_blocks(len(connectivity), directed)[0])
         # The graph may fall short of its mean, and the sum of the blocks' deviations is bounded by Cauchy-Schwarz.
         mean = edges + 2 * _DEVIATIONS * (math.sqrt(edges) + _DEVIATIONS)
-        room = min(num_nodes * (num_nodes - 1) / 2, mean + _DEVIATIONS * math.sqrt(cells * mean) + (_SPARE + 1) * cells)
+        room = min(
+            num_nodes * (num_nodes - 1) / (2 - directed),
+            mean + _DEVIATIONS * math.sqrt(cells * mean) + (_SPARE + 1) * cells,
+        )
     else:
-        *_, pairs, chances, rooms = _cells(np.asarray(sizes, np.int64), np.asarray(connectivity, float))
+        *_, pairs, chances, rooms = _cells(np.asarray(sizes, np.int64), np.asarray(connectivity, float), directed)
         require_graph_size(num_nodes, (pairs * chances).sum())
         room = rooms.sum() + len(rooms)
     require_memory(100 * room, f"Drawing up to {room:,.0f} edges", "Use a smaller or sparser graph.")
-    return _skip_through_cells(sizes, connectivity, key, num_nodes, round_up(int(room)))
+    return _skip_through_cells(sizes, connectivity, key, num_nodes, round_up(int(room)), directed)
 
 
 def draw_every_pair(
-    num_nodes: int, chance: Callable[[Array, Array], ArrayLike], key: PRNGKeyArray, max_edges: int | None
+    num_nodes: int,
+    chance: Callable[[Array, Array], ArrayLike],
+    key: PRNGKeyArray,
+    max_edges: int | None,
+    directed: bool,
 ) -> Drawn:
-    """Link each pair i < j with probability `chance(i, j)`, a function of two arrays of positions."""
+    """Link each pair i < j, or if directed i != j, with probability `chance(i, j)`, a function of two arrays of positions."""
     if num_nodes > MAX_NODES_PAIRWISE:
         raise TooLargeError(
             f"{num_nodes:,} nodes is too large a graph to draw pair by pair; the limit is {MAX_NODES_PAIRWISE:,}. "
@@ -66,7 +74,8 @@ def draw_every_pair(
         bits = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), (num_nodes,), jnp.uint32))(some)
         # All 32 bits are used: a float32 uniform cannot honour a probability below 1e-7.
         linked = (bits.astype(chances.dtype) < chances * 2.0**32) | (chances >= 1)
-        return linked & (i < j), jnp.all((i >= j) | ((chances >= 0) & (chances <= 1)))
+        drawn = i != j if directed else i < j
+        return linked & drawn, jnp.all(~drawn | ((chances >= 0) & (chances <= 1)))
 
     if is_traced(key, rows(nodes[:1])):
         require_memory(20 * num_nodes**2, f"Drawing all pairs of {num_nodes:,} nodes at once", "Call it outside jit.")
@@ -80,7 +89,7 @@ def draw_every_pair(
             raise ValueError("w must give probabilities, in [0, 1] and not NaN. Scale or clip it.")
         found.append((np.argwhere(linked) + np.array([first, 0])).astype(np.int32))
         count += len(found[-1])
-        require_graph_size(num_nodes, count if first else count * (num_nodes / step / 2))
+        require_graph_size(num_nodes, count if first else count * (num_nodes / step / (2 - directed)))
     return Drawn(np.concatenate(found), Status.OK)  # type: ignore[arg-type]
 
 
@@ -90,19 +99,28 @@ def _required(max_edges: int | None) -> int:
     return max_edges
 
 
-def _cells(sizes: Any, connectivity: Any) -> tuple[Any, Any, Any, Any, Any]:
+def _cell_blocks(width: int, directed: bool) -> np.ndarray:
+    return np.array(np.indices((width, width)).reshape(2, -1) if directed else np.triu_indices(width), np.int32)
+
+
+def _cells(sizes: Any, connectivity: Any, directed: bool) -> tuple[Any, Any, Any, Any, Any]:
     """For each pair of blocks: the two blocks, their pairs of nodes, the chance of an edge, and the room to make."""
     xp = namespace(sizes, connectivity)
-    first, second = (blocks.astype(np.int32) for blocks in np.triu_indices(len(connectivity)))
-    pairs = xp.where(first == second, sizes[first] * (sizes[first] - 1) // 2, sizes[first] * sizes[second])
+    first, second = _cell_blocks(len(connectivity), directed)
+    pairs = xp.where(first == second, sizes[first] * (sizes[first] - 1) // (2 - directed), sizes[first] * sizes[second])
     chances = connectivity[first, second]
     room = xp.ceil(pairs * chances + _DEVIATIONS * xp.sqrt(pairs * chances)).astype(np.int64) + _SPARE
     return first, second, pairs, chances, xp.where(chances > 0, xp.minimum(room, pairs), 0)
 
 
-@partial(jax.jit, static_argnames=("num_nodes", "room"))
+@partial(jax.jit, static_argnames=("num_nodes", "room", "directed"))
 def _skip_through_cells(
-    sizes: Int[Array, "k"], connectivity: Float[Array, "k k"], key: PRNGKeyArray, num_nodes: int, room: int
+    sizes: Int[Array, "k"],
+    connectivity: Float[Array, "k k"],
+    key: PRNGKeyArray,
+    num_nodes: int,
+    room: int,
+    directed: bool,
 ) -> tuple[Int[Array, "n"], Drawn]:
     """Walk along the node pairs of each pair of blocks in geometric steps, from one edge to the next.
 
@@ -116,7 +134,7 @@ def _skip_through_cells(
     valid = jnp.all((connectivity >= 0) & (connectivity <= 1))
     with jax.enable_x64(True):  # pairs outnumber int32, and a float32 uniform is too coarse for a sparse graph
         sizes, connectivity = sizes.astype(jnp.int64), lax.stop_gradient(connectivity).astype(jnp.float64)
-        first, second, pairs, chances, rooms = _cells(sizes, connectivity)
+        first, second, pairs, chances, rooms = _cells(sizes, connectivity, directed)
         offsets = jnp.minimum(jnp.cumsum(rooms) - rooms, room).astype(jnp.int32)
         cell = _segments(offsets, room)
         uniform = (bits[:, 0].astype(jnp.float64) + (bits[:, 1].astype(jnp.float64) + 0.5) / 2**32) / 2**32

@@ -2,20 +2,16 @@
 
 from abc import abstractmethod
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Scalar
 
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Kernel, Model
-from sbmjax.models.families import EdgeFamily
-from sbmjax.models.statistics import Assignment, Statistics, statistics, sum_over_block_pairs
+from sbmjax.models.statistics import Assignment, Statistics, statistics
 
 
 class ExchangeableModel(Model):
     """A model whose pairs come from an `EdgeFamily`. Subclasses say how the parameters are tied."""
-
-    edges: eqx.AbstractVar[EdgeFamily]
 
     @abstractmethod
     def posterior_mean(self, stats: Statistics, edges_left_out: int) -> Float[Array, "k k"]:
@@ -32,14 +28,12 @@ class ExchangeableModel(Model):
         if counted:  # or a node's own edges would vote to keep it where it is
             edge, _ = self.edges.coefficients(self.posterior_mean(stats, 1))
         others = stats.sizes[None] - (stats.within & counted)
-        inside = jnp.diagonal(pair)
+        pair_sides = stats.sides(pair)
+        inside = len(pair_sides) * jnp.diagonal(pair)
+        channels = stats.sides(edge) + ([] if stats.hidden is None else stats.sides(-pair))
+        linear = (sum(pair_sides) * others).sum(1, keepdims=True)
         # Members of a block each count their pairs with one another, so those are counted twice.
-        return Kernel(edge, (pair * others).sum(1), jnp.zeros_like(inside), -inside if counted else inside)
-
-    def edge_probabilities(
-        self, stats: Statistics, connectivity: Float[Array, "k k"], degrees: tuple[Scalar, Scalar]
-    ) -> Float[Array, "k k"]:
-        return self.edges.edge_probability(connectivity)
+        return Kernel(channels, linear, jnp.zeros_like(inside), -inside if counted else inside)
 
     def log_likelihood(
         self, graph: Graph, assignment: Assignment, width: int, connectivity: Array | None, propensities: Array | None
@@ -48,7 +42,7 @@ class ExchangeableModel(Model):
             raise ValueError(f"{type(self).__name__} has no propensities. Leave them out, or use DegreeCorrected.")
         stats = statistics(graph, assignment, width)
         parameters = self.known_connectivity(width) if connectivity is None else connectivity
-        return sum_over_block_pairs(self.edges.log_likelihood(stats.edges, stats.pairs, parameters))
+        return self.constant(graph) + stats.total(self.edges.log_likelihood(stats.edges, stats.pairs, parameters))
 
     def as_connectivity(self, values: ArrayLike) -> Array:
         return self.edges.as_parameter(values, "connectivity")

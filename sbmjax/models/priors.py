@@ -1,19 +1,69 @@
 """Priors on partitions."""
 
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, logsumexp
+from jax.scipy.special import logsumexp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Scalar
 
+from sbmjax.graphs.graph import Graph
 from sbmjax.support.limits import MAX_NODES, TooLargeError, require_count, require_memory
+from sbmjax.support.special import log_gamma
 from sbmjax.support.tracing import as_parameter, is_traced, on_device
 
 
-class Mixture(eqx.Module):
+class Factor(NamedTuple):
+    """For these numbers of blocks, a prior's `size_terms` are the sum over blocks of a table's entry for their size."""
+
+    counts: Sequence[int]
+    by_size: Callable[[], Float[Array, "n+1"]]
+
+
+class Prior(eqx.Module):
+    """log p(partition) = `count_terms` of its number of blocks + `size_terms` of their sizes.
+
+    `size` is the length of the graph's arrays, which is static and at least `num_nodes`.
+    """
+
+    @property
+    @abstractmethod
+    def counts(self) -> Sequence[int] | None:
+        """The numbers of components that were asked for, in increasing order; None for 1 to n."""
+
+    @abstractmethod
+    def count_terms(self, num_blocks: Int[Array, "*k"], num_nodes: ArrayLike, size: int) -> Float[Array, "*k"]: ...
+
+    @abstractmethod
+    def size_terms(self, sizes: Float[Array, "k"], size: int) -> Scalar: ...
+
+    @abstractmethod
+    def factors(self, num_nodes: int) -> list[Factor]:
+        """The prior as products over blocks; nothing if it has no such form."""
+
+    @abstractmethod
+    def draw(self, num_nodes: int, *, key: PRNGKeyArray) -> tuple[Int[Array, "n"], int]:
+        """Labels from the prior, and a number of components that exceeds them all."""
+
+    @property
+    def min_components(self) -> int:
+        return 1 if self.counts is None else self.counts[0]
+
+    def max_components(self, num_nodes: int) -> int:
+        return num_nodes if self.counts is None else self.counts[-1]
+
+    def log_prob_partition(self, sizes: Float[Array, "k"], num_nodes: ArrayLike, size: int) -> Scalar:
+        return self.count_terms(jnp.sum(sizes > 0), num_nodes, size) + self.size_terms(sizes, size)
+
+    def require_fits(self, graph: Graph) -> None:
+        """Refuse a graph that this prior has no partitions for."""
+
+
+class Mixture(Prior):
     """Nodes fall independently into Q components, whose proportions are Dirichlet(concentration).
 
     Q is uniform over `components`: one count, a range or list of counts, or None for 1 to n. A component may stay
@@ -30,11 +80,8 @@ class Mixture(eqx.Module):
             raise ValueError(f"concentration must be one number; got shape {self.concentration.shape}.")
 
     @property
-    def min_components(self) -> int:
-        return 1 if self.components is None else self.components[0]
-
-    def max_components(self, num_nodes: int) -> int:
-        return num_nodes if self.components is None else self.components[-1]
+    def counts(self) -> Sequence[int] | None:
+        return self.components
 
     def fewest_components(self, num_blocks: Int[Array, "*k"]) -> Int[Array, "*k"]:
         """The smallest allowed Q that can hold this many blocks, or `num_blocks` itself if none can."""
@@ -54,28 +101,37 @@ class Mixture(eqx.Module):
 
     def block_terms(self, sizes: Float[Array, "*k"]) -> Float[Array, "*k"]:
         """Each component's share of log p(labels | Q); zero for an empty one."""
-        return gammaln(self.concentration + sizes) - gammaln(self.concentration)
+        return log_gamma(self.concentration + sizes) - log_gamma(self.concentration)
 
     def normaliser(self, components: ArrayLike, num_nodes: ArrayLike) -> Array:
         """The rest of log p(labels | Q)."""
         total = self.concentration * components
-        return gammaln(total) - gammaln(total + num_nodes)
+        return log_gamma(total) - log_gamma(total + num_nodes)
 
     def log_weights(self, other_sizes: Float[Array, "k"]) -> Float[Array, "k"]:
         """A node's log-odds of each block, given the sizes of the blocks without it."""
         return jnp.log(self.concentration + other_sizes)
 
-    def log_prob_partition(self, sizes: Float[Array, "k"], num_nodes: ArrayLike, size: int) -> Scalar:
-        """log p(partition), summed over Q and over the ways to name the blocks. `size` is at least `num_nodes`."""
+    def count_terms(self, num_blocks: Int[Array, "*k"], num_nodes: ArrayLike, size: int) -> Float[Array, "*k"]:
+        """Summed over Q and over the ways to name the blocks."""
         choices = jnp.arange(1.0, size + 1) if self.components is None else jnp.asarray(self.components, float)
-        spare = choices - jnp.sum(sizes > 0)
-        namings = gammaln(choices + 1) - gammaln(jnp.maximum(spare, 0) + 1)
         log_choices = self.log_prob_components(choices, num_nodes) if self.components is None else -np.log(len(choices))
-        by_choice = jnp.where(spare >= 0, log_choices + namings + self.normaliser(choices, num_nodes), -jnp.inf)
-        return logsumexp(by_choice) + self.block_terms(sizes).sum()
+        by_choice = log_choices + log_gamma(choices + 1) + self.normaliser(choices, num_nodes)
+
+        def given(count: Array) -> Scalar:
+            spare = choices - count
+            return logsumexp(by_choice - log_gamma(jnp.maximum(spare, 0) + 1), where=spare >= 0)
+
+        return jax.lax.map(given, num_blocks) if num_blocks.ndim else given(num_blocks)
+
+    def size_terms(self, sizes: Float[Array, "k"], size: int) -> Scalar:
+        return self.block_terms(sizes).sum()
+
+    def factors(self, num_nodes: int) -> list[Factor]:
+        counts = range(1, min(self.max_components(num_nodes), num_nodes) + 1)
+        return [Factor(counts, lambda: self.block_terms(jnp.arange(num_nodes + 1.0)))]
 
     def draw(self, num_nodes: int, *, key: PRNGKeyArray) -> tuple[Int[Array, "n"], int]:
-        """Labels from the prior, and a number of components that exceeds them all."""
         count_key, share_key, label_key = jax.random.split(key, 3)
         choices = np.asarray(self.components or range(1, num_nodes + 1), np.int32)
         components = jax.random.choice(count_key, choices)
@@ -90,11 +146,11 @@ class Mixture(eqx.Module):
         return f"Mixture({self.components}, concentration={self.concentration})"
 
 
-type Blocks = int | Iterable[int] | Mixture | None
+type Blocks = int | Iterable[int] | Prior | None
 
 
-def as_prior(blocks: Blocks) -> Mixture:
-    return blocks if isinstance(blocks, Mixture) else Mixture(blocks)
+def as_prior(blocks: Blocks) -> Prior:
+    return blocks if isinstance(blocks, Prior) else Mixture(blocks)
 
 
 def _as_counts(components: int | Iterable[int]) -> Sequence[int]:

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from sbmjax.graphs.graph import Graph, direction_error
+from sbmjax.graphs.graph import Graph
 from sbmjax.models.arguments import as_block_matrix
 from sbmjax.models.base import Model, require_model
 from sbmjax.models.edge_draws import Drawn, draw_between_blocks, draw_every_pair
-from sbmjax.models.families import Bernoulli
+from sbmjax.models.families import Bernoulli, EdgeFamily, require_family
+from sbmjax.models.statistics import Statistics
 from sbmjax.support.limits import require_count, require_graph_size, require_memory
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_key, is_compiling, is_traced, namespace
@@ -32,20 +33,22 @@ def blocks(
     key: PRNGKeyArray,
     directed: bool = False,
     max_edges: int | None = None,
+    edges: EdgeFamily = Bernoulli(),  # noqa: B008 (modules are immutable)
 ) -> tuple[Graph, Int[Array, "n"]]:
     """A block model's graph, in O(n + m + K^2), with its nodes shuffled.
 
     Args:
         sizes: The number of nodes in each block.
-        connectivity: The symmetric matrix of edge probabilities.
+        connectivity: Edge probabilities, from each block to each; symmetric unless `directed`.
+        edges: With `Poisson()`, `connectivity` holds mean counts.
     """
     counts = _as_sizes(sizes)
-    _require_options(sum(counts), directed, max_edges)
-    matrix = as_block_matrix(Bernoulli().as_parameter(connectivity, "connectivity"))
+    _require_options(sum(counts), max_edges)
+    require_family(edges)
+    matrix = as_block_matrix(edges.as_parameter(connectivity, "connectivity"), directed=directed)
     if len(matrix) != len(counts):
         raise ValueError(f"There are {len(counts)} sizes, so connectivity must be that many rows; got {len(matrix)}.")
-    labels, drawn = draw_between_blocks(np.array(counts, np.int32), sum(counts), matrix, as_key(key), max_edges)
-    return _graph(drawn, sum(counts), max_edges), labels
+    return of_blocks(edges, np.array(counts, np.int32), sum(counts), matrix, as_key(key), max_edges, directed)
 
 
 def planted(
@@ -80,13 +83,13 @@ def w_graph(
 ) -> tuple[Graph, Float[Array, "n"]]:
     """Nodes get uniform positions u in [0, 1], and i and j are linked with probability `w(u[i], u[j])`.
 
-    `w` is a symmetric function of two arrays of equal shape. Every pair is visited, so time is O(n^2).
+    `w` takes two arrays of equal shape, and is symmetric unless `directed`. Every pair is visited, so time is O(n^2).
     """
-    n = _require_options(n, directed, max_edges)
+    n = _require_options(n, max_edges)
     position_key, edge_key = jax.random.split(as_key(key))
     positions = jax.random.uniform(position_key, (n,))
-    drawn = draw_every_pair(n, lambda i, j: w(positions[i], positions[j]), edge_key, max_edges)
-    return _graph(drawn, n, max_edges), positions
+    drawn = draw_every_pair(n, lambda i, j: w(positions[i], positions[j]), edge_key, max_edges, directed)
+    return _graph(drawn, n, max_edges, directed), positions
 
 
 def from_prior(
@@ -94,36 +97,59 @@ def from_prior(
 ) -> tuple[Graph, Int[Array, "n"]]:
     """Draw labels and parameters from a model's priors, then a graph from them.
 
-    `BlockModel` needs an `edge_prior`. `DegreeCorrected` takes O(n^2) time, and its loops and repeated edges are lost.
+    `BlockModel` needs an `edge_prior`. `DegreeCorrected` takes O(n^2) time, and gives a graph without loops or counts.
     """
     require_model(model)
-    n = _require_options(n, directed, max_edges)
+    n = _require_options(n, max_edges)
     label_key, parameter_key, edge_key = jax.random.split(as_key(key), 3)
     labels, width = model.blocks.draw(n, key=label_key)
-    connectivity, propensities = model.draw(labels, width, key=parameter_key)
+    connectivity, propensities = model.draw(Statistics.zeros(width, directed=directed), labels, None, key=parameter_key)
     if propensities is None:
-        labels, drawn = draw_between_blocks(jnp.bincount(labels, length=width), n, connectivity, edge_key, max_edges)
-    else:
+        return of_blocks(
+            model.edges, jnp.bincount(labels, length=width), n, connectivity, edge_key, max_edges, directed
+        )
 
-        def chance(i: Array, j: Array) -> Array:
-            return -jnp.expm1(-propensities[i] * propensities[j] * connectivity[labels[i], labels[j]])
+    def chance(i: Array, j: Array) -> Array:
+        return model.edges.edge_probability(
+            propensities[i, 0] * propensities[j, -1] * connectivity[labels[i], labels[j]]
+        )
 
-        drawn = draw_every_pair(n, chance, edge_key, max_edges)
-    return _graph(drawn, n, max_edges), labels
+    return _graph(draw_every_pair(n, chance, edge_key, max_edges, directed), n, max_edges, directed), labels
 
 
-def _graph(drawn: Drawn, num_nodes: int, max_edges: int | None) -> Graph:
+def of_blocks(
+    family: EdgeFamily,
+    sizes: Int[ArrayLike, "k"],
+    num_nodes: int,
+    parameters: Float[Array, "k k"],
+    key: PRNGKeyArray,
+    max_edges: int | None,
+    directed: bool,
+) -> tuple[Graph, Int[Array, "n"]]:
+    """Draw which pairs are linked, and then any counts."""
+    chances = family.edge_probability(parameters)
+    labels, drawn = draw_between_blocks(sizes, num_nodes, chances, key, max_edges, directed)
+    counts = None
+    if family.takes_counts:
+        by_pair = jnp.asarray(parameters)[labels[drawn.pairs[:, 0]], labels[drawn.pairs[:, 1]]]
+        counts = family.draw_positive(by_pair, key=jax.random.fold_in(key, 2))
+    return _graph(drawn, num_nodes, max_edges, directed, counts), labels
+
+
+def _graph(drawn: Drawn, num_nodes: int, max_edges: int | None, directed: bool, counts: Any = None) -> Graph:
     if max_edges is not None and is_traced(drawn):
         is_edge = drawn.pairs[:, 0] != drawn.pairs[:, 1]
         (kept,) = jnp.nonzero(is_edge, size=max_edges, fill_value=len(is_edge))
-        graph = Graph.from_edges(drawn.pairs.at[kept].get(mode="fill", fill_value=0), num_nodes)
-        overflowed = (drawn.status == Status.OK) & (is_edge.sum() > max_edges)
-        return replace(graph, status=jnp.where(overflowed, Status.EDGES_OVERFLOWED, drawn.status).astype(jnp.int32))
+        pairs, counts = jax.tree.map(lambda rows: rows.at[kept].get(mode="fill", fill_value=0), (drawn.pairs, counts))
+        graph = Graph.from_edges(pairs, num_nodes, directed=directed, weights=counts)
+        status = jnp.where(is_edge.sum() > max_edges, Status.EDGES_OVERFLOWED, graph.status)
+        return replace(graph, status=jnp.where(drawn.status == Status.OK, status, drawn.status).astype(jnp.int32))
     pairs = np.asarray(drawn.pairs)
-    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-    if drawn.status != Status.OK or (max_edges is not None and len(pairs) > max_edges):
+    is_edge = pairs[:, 0] != pairs[:, 1]
+    if drawn.status != Status.OK or (max_edges is not None and np.count_nonzero(is_edge) > max_edges):
         raise ValueError(f"Simulation failed: {Status.EDGES_OVERFLOWED.message}.")
-    return Graph.from_edges(pairs, num_nodes)
+    counts = None if counts is None else np.asarray(counts)[is_edge]
+    return Graph.from_edges(pairs.compress(is_edge, 0), num_nodes, directed=directed, weights=counts)
 
 
 def _as_sizes(sizes: Any) -> list[int]:
@@ -133,9 +159,7 @@ def _as_sizes(sizes: Any) -> list[int]:
     return [require_count(size, "Every block size", least=0) for size in np.asarray(sizes).tolist()]
 
 
-def _require_options(num_nodes: int, directed: bool, max_edges: int | None) -> int:
-    if directed:
-        raise direction_error("directed=True was asked for")
+def _require_options(num_nodes: int, max_edges: int | None) -> int:
     if max_edges is None and is_compiling():
         raise ValueError("Under jit the number of edges is not known in advance. Give max_edges=.")
     num_nodes = require_count(num_nodes, "n", least=0)

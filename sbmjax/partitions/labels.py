@@ -1,12 +1,9 @@
-"""Labellings: checking them, numbering their blocks, and matching the blocks of one to those of another."""
+"""Labellings: checking them and numbering their blocks."""
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
-lazy from scipy import optimize
+from jaxtyping import Array, ArrayLike, Int
 
 from sbmjax.support.tracing import as_array, is_traced, namespace
 
@@ -45,13 +42,3 @@ def canonical(labels: ArrayLike) -> Int[Array, "n"]:
     first, blocks, _ = distinct(array)
     leaders = first[blocks]
     return (xp.cumsum(leaders == xp.arange(len(array))) - 1)[leaders].astype(np.int32)
-
-
-def best_matching(overlap: Float[Array, "k k"]) -> Int[Array, "k"]:
-    """The column for each row, no two alike, with the largest total overlap. Under `jit` it calls back to the host."""
-
-    def solve(overlap: ArrayLike) -> np.ndarray:
-        return optimize.linear_sum_assignment(np.nan_to_num(overlap), maximize=True)[1].astype(np.int32)
-
-    result = jax.ShapeDtypeStruct(overlap.shape[:1], jnp.int32)
-    return jax.pure_callback(solve, result, jax.lax.stop_gradient(overlap), vmap_method="sequential")

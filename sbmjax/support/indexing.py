@@ -20,8 +20,12 @@ def take(table: Shaped[Array, "rows *item"], index: Int[Array, "*shape"]) -> Sha
 
 def sum_by(index: Int[Array, "*shape"], values: Shaped[Array, "..."], size: int) -> Shaped[Array, "size ..."]:
     """Entry `k` is the sum of the `values` whose index is `k`."""
-    zeros = jnp.zeros((size, *values.shape[index.ndim :]), values.dtype)
-    return lax.scatter_add(zeros, *_scatter_arguments(index, values), mode=_IN_RANGE)
+    return add_to(jnp.zeros((size, *values.shape[index.ndim :]), values.dtype), index, values)
+
+
+def add_to(table: Shaped[Array, "rows ..."], index: Int[Array, "*shape"], values: Array) -> Shaped[Array, "rows ..."]:
+    """`table.at[index].add(values)`."""
+    return lax.scatter_add(table, *_scatter_arguments(index, values), mode=_IN_RANGE)
 
 
 def raise_to(

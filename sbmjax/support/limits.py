@@ -9,6 +9,7 @@ import jax
 # Nodes and edge slots are indexed by int32, with room left for padding.
 MAX_NODES = 100_000_000
 MAX_EDGES = 400_000_000
+MAX_TOTAL_COUNT = 1_000_000_000  # of all edges' counts, whose sums are int32
 # Pairs of blocks are indexed by int32, and a search holds two halves of every block.
 MAX_BLOCKS = 16_000
 
@@ -20,7 +21,7 @@ class TooLargeError(ValueError, MemoryError):
 
 
 class UnsupportedError(ValueError, NotImplementedError):
-    """The input is well formed, but of a kind that sbmjax does not model yet."""
+    """The input is well formed, but this model, estimator or function cannot work with its kind."""
 
 
 def require_count(value: object, name: str, *, least: int = 1) -> int:

@@ -62,6 +62,37 @@ def in_float64(function: Callable[..., Scalar], *arguments: Any) -> Scalar:
     return evaluate(*eqx.partition(arguments, eqx.is_inexact_array))
 
 
+def with_gradient_of(value: Scalar, function: Callable[..., Scalar], *arguments: Any, once: bool = False) -> Scalar:
+    """`value`, with the derivatives of `function(*arguments)`, which is run only if one is wanted.
+
+    If only the first derivative is right, `once` refuses a second.
+    """
+
+    @jax.custom_jvp
+    def guarded(arguments: Any) -> Any:
+        return arguments
+
+    @guarded.defjvp
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise NotImplementedError("This value has only a first derivative. Take finite differences of its gradient.")
+
+    @jax.custom_jvp
+    def known(value: Scalar, arguments: Any) -> Scalar:
+        return value
+
+    @known.defjvp
+    def derivative(primals: tuple[Scalar, Any], tangents: tuple[Scalar, Any]) -> tuple[Scalar, Scalar]:
+        return known(*primals), jax.jvp(function, guarded(primals[1]) if once else primals[1], tangents[1])[1]
+
+    return known(value, arguments)
+
+
+def two_floats(value: Scalar) -> Float[Array, "2"]:
+    """A float64 as the sum of two float32s, which may leave a float64 block. Subtract two, then add up the result."""
+    high = lax.reduce_precision(value, 8, 23)  # a compiler may drop a round trip through float32
+    return jnp.stack([high, jnp.where(jnp.isfinite(high), value - high, 0)]).astype(jnp.float32)
+
+
 def matmul(left: Float[Array, "a b"], right: Float[Array, "b c"]) -> Float[Array, "a c"]:
     """`left @ right`, never in an accelerator's reduced precision, and safe inside a float64 block."""
     return _contract(left, right, (((1,), (0,)), ((), ())))

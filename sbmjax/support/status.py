@@ -12,6 +12,7 @@ class Status(IntEnum):
     NOT_FINITE = 3
     EDGES_OVERFLOWED = 4
     INVALID_GRAPH = 5
+    NOT_MIXED = 6
 
     @property
     def message(self) -> str:
@@ -27,6 +28,7 @@ _MESSAGES = {
     Status.EDGES_OVERFLOWED: "the simulated graph has more edges than were allowed for; raise max_edges=",
     Status.INVALID_GRAPH: (
         "the graph was built from invalid values under a JAX transformation; node positions must be in range, "
-        "probabilities within [0, 1], and an adjacency matrix symmetric"
+        "probabilities within [0, 1], counts not negative, and an undirected adjacency matrix symmetric"
     ),
+    Status.NOT_MIXED: "the chains disagree or have too few effective draws; raise max_sweeps=",
 }

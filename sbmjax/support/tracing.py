@@ -19,6 +19,16 @@ def is_compiling() -> bool:
     return is_traced(jax.device_put(np.int32(0)))
 
 
+def constant[T](tree: T) -> T:
+    """`tree`, cut off from gradients."""
+    return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
+
+
+def require_concrete(tree: Any, what: str) -> None:
+    if is_traced(tree):
+        raise TypeError(f"{what} runs on the host. Call it outside jit, vmap and grad, on one result at a time.")
+
+
 def namespace(*trees: Any) -> ModuleType:
     """NumPy for concrete values, which then compile nothing, and `jax.numpy` for traced ones."""
     return jnp if is_traced(*trees) else np
@@ -30,6 +40,11 @@ def as_array(value: Any) -> Any:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value)
+
+
+def as_bool(value: Any) -> Any:
+    """A bool, or an array when traced or batched."""
+    return value if is_traced(value) or np.ndim(value) else bool(value)
 
 
 def as_parameter(value: ArrayLike, name: str, *, low: float = 0, high: float = np.inf, open_low: bool = False) -> Array:

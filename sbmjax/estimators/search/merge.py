@@ -37,16 +37,11 @@ def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]
     occupied = counts.sizes > 0
     num_blocks = jnp.sum(occupied, dtype=jnp.int32)
     partners = _likely_partners(model, counts)
-    with jax.enable_x64(True):
-        wide_model, stats = with_float(model, jnp.float64), counts.statistics(jnp.float64)
-        score, gains = with_float(_score_and_gains(wide_model, graph, stats, partners), jnp.float32)
-    possible = occupied[:, None] & take(occupied, partners) & (partners != blocks[:, None])
+    score, gains = _score_and_possible_gains(model, graph, counts, partners, -jnp.inf)
     quota = jnp.maximum(_LEAST_QUOTA, (_QUOTA_SHARE * num_blocks.astype(jnp.float32)).astype(jnp.int32))
 
     # One sort ranks the candidates, and a short scalar loop walks down them.
-    losses, ranked = lax.sort_key_val(
-        jnp.where(possible, -gains, jnp.inf).ravel(), jnp.arange(partners.size, dtype=jnp.int32)
-    )
+    losses, ranked = lax.sort_key_val(-gains.ravel(), jnp.arange(partners.size, dtype=jnp.int32))
 
     def wanted(walk: tuple[Array, Array, Array, Array]) -> Array:
         at, count, _, _ = walk
@@ -68,20 +63,41 @@ def merge(model: Model, graph: Graph, counts: Counts, max_blocks: Int[Array, ""]
     return Merges(score, renumbering, count, more, forced)
 
 
+def merge_gains(model: Model, graph: Graph, counts: Counts, partners: Int[Array, "k partners"], void: float) -> Array:
+    """The exact gain of merging each block with each of its partners; `void` where either is empty."""
+    return _score_and_possible_gains(model, graph, counts, partners, void)[1]
+
+
+def best_merge(model: Model, graph: Graph, counts: Counts) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    partners = _likely_partners(model, counts)
+    at = jnp.argmax(merge_gains(model, graph, counts, partners, -jnp.inf)).astype(jnp.int32)
+    return at // _PARTNERS, take(partners.ravel(), at)
+
+
+def _score_and_possible_gains(
+    model: Model, graph: Graph, counts: Counts, partners: Int[Array, "k partners"], void: float
+) -> tuple[Float[Array, ""], Float[Array, "k partners"]]:
+    with jax.enable_x64(True):
+        wide_model, stats = with_float(model, jnp.float64), counts.statistics(jnp.float64)
+        score, gains = with_float(_score_and_gains(wide_model, graph, stats, partners), jnp.float32)
+    occupied, blocks = counts.sizes > 0, jnp.arange(len(partners), dtype=jnp.int32)
+    return score, jnp.where(occupied[:, None] & take(occupied, partners) & (partners != blocks[:, None]), gains, void)
+
+
 def _likely_partners(model: Model, counts: Counts) -> Int[Array, "k partners"]:
     """For each block, those whose edges go most nearly to the same places.
 
     A merge loses about the squared Hellinger distance between two rows of rates, times the harmonic mean of their
     exposures. One matrix product gives that for all pairs, where exact gains would take K^3 logarithms.
     """
-    arcs = counts.arcs.astype(jnp.float32)
-    degrees = arcs.sum(1)
-    exposure = jnp.maximum(model.exposure(counts.sizes.astype(jnp.float32), degrees), 1e-3)
-    roots = jnp.sqrt(arcs / exposure[:, None])
-    norms = degrees / exposure
+    stats = counts.statistics(jnp.float32)
+    exposures = jnp.maximum(model.exposure(stats.sizes, stats.degrees), 1e-3)
+    sides = stats.sides(counts.arcs.astype(jnp.float32))
+    rates = jnp.concatenate([arcs / exposures[:, -side, None] for side, arcs in enumerate(sides)], 1)
+    roots, norms, exposure = jnp.sqrt(rates), rates.sum(1), exposures.sum(1)
     distances = norms[:, None] + norms[None] - 2 * matmul(roots, roots.T)
     losses = distances * exposure[:, None] * exposure[None] / (exposure[:, None] + exposure[None])
-    others = (counts.sizes > 0)[None] & ~jnp.eye(len(arcs), dtype=bool)
+    others = (counts.sizes > 0)[None] & ~jnp.eye(len(rates), dtype=bool)
     return lax.top_k(jnp.where(others, -losses, -jnp.inf), _PARTNERS)[1]
 
 
@@ -100,39 +116,48 @@ def _score_and_gains(
         return take(values, some)[:, None] + jnp.where(merging.reshape(1, -1, *[1] * (values.ndim - 1)), added, 0)
 
     def inside(matrix: Array, some: Array) -> Array:
-        return united(jnp.diagonal(matrix), some) + jnp.where(merging[None], take(matrix.ravel(), take(link, some)), 0)
+        between = sum(take(side.ravel(), take(link, some)) for side in stats.sides(matrix))
+        return united(jnp.diagonal(matrix), some) + jnp.where(merging[None], between, 0)
+
+    def pair_terms(sides: list[tuple[Array, Array]], within: Array) -> Any:
+        """Added up over the sides, of which only the first has the pair of a block with itself."""
+        first, *others = sides
+        terms = [first, *((edges * ~within, pairs * ~within) for edges, pairs in others)]
+        return jax.tree.map(lambda *each: sum(each), *(model.pair_terms(*one, within, stats.directed) for one in terms))
 
     def row_terms(first: Array) -> Any:
         """The terms of each united block with all blocks, itself included, for a tile of blocks."""
         tile = first + jnp.arange(TILE, dtype=jnp.int32)
         own, absorbed = tile[:, None, None] == blocks[None, None], take(partners, tile)[..., None] == blocks[None, None]
-        edges, pairs = (
-            jnp.where(own, inside(matrix, tile)[..., None], jnp.where(absorbed, 0, united(matrix, tile)))
-            for matrix in (stats.edges, stats.pairs)
-        )
-        return jax.tree.map(lambda terms: terms.sum(-1), model.pair_terms(edges, pairs, own))
+
+        def rows(matrix: Array) -> Array:
+            return jnp.where(own, inside(matrix, tile)[..., None], jnp.where(absorbed, 0, united(matrix, tile)))
+
+        return jax.tree.map(lambda terms: terms.sum(-1), pair_terms(jax.tree.map(rows, sides), own))
+
+    sides = list(zip(stats.sides(stats.edges), stats.sides(stats.pairs), strict=True))
 
     def add_tile(number: Array, rows: Any) -> Any:
         update = partial(lax.dynamic_update_slice_in_dim, start_index=number * TILE, axis=0)
         return jax.tree.map(update, rows, row_terms(number * TILE))
 
-    shapes = jax.eval_shape(model.pair_terms, stats.sizes, stats.sizes, stats.sizes > 0)
+    shapes = jax.eval_shape(pair_terms, sides, stats.within)
     rows = jax.tree.map(lambda _: jnp.zeros(partners.shape, jnp.float64), shapes)
     rows = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), add_tile, rows)
     # Two rows share the term of their link; the sum of all rows holds every term twice, but those on the diagonal.
-    links = model.pair_terms(take(stats.edges.ravel(), link), take(stats.pairs.ravel(), link), ~merging[None])
+    links = pair_terms(jax.tree.map(lambda matrix: take(matrix.ravel(), link), sides), ~merging[None])
 
     def after_merging(rows: Array, links: Array) -> Array:
         total = (rows[:, 0] + links[:, 0]).sum() / 2
         return total + jnp.where(merging[None], rows - rows[:, :1] - take(rows[:, 0], partners) + links, 0)
 
     sizes = united(stats.sizes)
-    by_block = model.block_terms(sizes, united(stats.degrees)) + model.blocks.block_terms(sizes)
+    by_block = model.block_terms(sizes, united(stats.degrees)) + model.mixture.block_terms(sizes)
     block_changes = jnp.where(merging[None], by_block - by_block[:, :1] - take(by_block[:, 0], partners), 0)
     num_blocks = jnp.maximum(stats.num_blocks - merging, 1)
     scores = (
         model.collapse(jax.tree.map(after_merging, rows, links), num_blocks[None], graph)
-        + model.blocks.normaliser(model.blocks.fewest_components(num_blocks), graph.num_nodes)[None]
+        + model.mixture.normaliser(model.mixture.fewest_components(num_blocks), graph.num_nodes)[None]
         + block_changes
     )
-    return scores[0, 0] + by_block[:, 0].sum(), scores[:, 1:] - scores[0, 0]
+    return model.constant(graph) + scores[0, 0] + by_block[:, 0].sum(), scores[:, 1:] - scores[0, 0]

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from sbmjax.estimators.search.noise import Seed, fold, random_bits, shuffled, uniform, unshuffled
 from sbmjax.graphs.adjacency import Adjacency
 from sbmjax.graphs.graph import Graph
-from sbmjax.models.base import Model
+from sbmjax.models.base import Kernel, Model
 from sbmjax.models.statistics import Counts
 from sbmjax.support.indexing import raise_to, sum_by, take
 
@@ -53,7 +53,7 @@ def sweep(
     join, stay = (model.kernel(stats, counted=counted) for counted in (False, True))
     groups, neighbor_blocks, inner_edges = lax.cond(
         grouped,
-        lambda: _small_groups(adjacency, labels, neighbor_labels, width, fold(seed, 0)),
+        lambda: _small_groups(graph, labels, neighbor_labels, width, fold(seed, 0)),
         lambda: (
             jnp.arange(size, dtype=jnp.int32),
             jnp.where(adjacency.is_edge, neighbor_labels, width - 1),
@@ -61,32 +61,33 @@ def sweep(
         ),
     )
     in_use = jnp.arange(width) < width - 1  # the last block is given zeros, for slots that are to count for nothing
-    degrees = adjacency.degrees.astype(jnp.float32)
-    node_exposure = model.exposure(jnp.ones_like(degrees), degrees)
-    by_node = jnp.stack([jnp.ones_like(degrees), degrees, node_exposure, node_exposure**2], 1)
-    members, group_degrees, exposure, squares = sum_by(groups, by_node, size).T
-    features = exposure, members, inner_edges, (exposure**2 - squares) / 2
+    degrees = graph.rounded_degrees.astype(jnp.float32)
+    ones = jnp.ones(size, jnp.float32)
+    node_exposure = model.exposure(ones, degrees)
+    by_node = jnp.stack([ones, degrees.sum(1), node_exposure.sum(1) ** 2, *node_exposure.T], 1)
+    members, group_degrees, squares, *exposures = sum_by(groups, by_node, size).T
+    features = *exposures, members, inner_edges, (sum(exposures) ** 2 - squares) / 2
 
-    join_slopes = jnp.stack(
-        [
-            join.linear,
-            jnp.where(stats.sizes > 0, join.constant + model.blocks.log_weights(stats.sizes), -1e20),
-            jnp.diagonal(join.edge),
-            join.pair,
-        ]
-    )
-    stay_constant = stay.constant + model.blocks.log_weights(jnp.maximum(stats.sizes - 1, 0))
-    stay_slopes = take(jnp.stack([stay.linear, stay_constant, jnp.diagonal(stay.edge), stay.pair], 1), labels).T
-    stay_edges = take(
-        jnp.where(in_use[None], stay.edge, 0).ravel(), adjacency.at_owners(labels) * width + neighbor_blocks
-    )
-    staying = adjacency.total(stay_edges, groups) + sum(map(jnp.multiply, features, stay_slopes, strict=True))
-    join_edges = jnp.where(in_use[:, None], join.edge.T, 0)
+    def slopes_of(kernel: Kernel, constant: Array) -> list[Array]:
+        return [*kernel.linear.T, constant, jnp.diagonal(kernel.edge[0]), kernel.pair]
+
+    join_constant = jnp.where(stats.sizes > 0, join.constant + model.mixture.log_weights(stats.sizes), -1e20)
+    stay_constant = stay.constant + model.mixture.log_weights(jnp.maximum(stats.sizes - 1, 0))
+    join_slopes = jnp.stack(slopes_of(join, join_constant))
+    stay_slopes = take(jnp.stack(slopes_of(stay, stay_constant), 1), labels).T
+    cells = adjacency.at_owners(labels) * width + neighbor_blocks
+    staying = sum(map(jnp.multiply, features, stay_slopes, strict=True))
+    for table, weights in zip(stay.edge, graph.channels, strict=True):
+        by_slot = take(jnp.where(in_use[None], table, 0).ravel(), cells)
+        staying += adjacency.total(by_slot if weights is None else by_slot * weights, groups)
+    join_edges = [jnp.where(in_use[:, None], table.T, 0) for table in join.edge]
     bits = random_bits(fold(seed, 1), size)
 
     def best_so_far(tile: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        edges, slopes = (lax.dynamic_slice_in_dim(table, tile * TILE, TILE, 1) for table in (join_edges, join_slopes))
-        scores = adjacency.total_rows(edges, neighbor_blocks, groups) - staying[:, None]
+        slopes, *edges = (lax.dynamic_slice_in_dim(table, tile * TILE, TILE, 1) for table in (join_slopes, *join_edges))
+        scores = -staying[:, None]
+        for table, weights in zip(edges, graph.channels, strict=True):
+            scores += adjacency.total_rows(table, neighbor_blocks, groups, weights)
         scores += sum(feature[:, None] * slope[None] for feature, slope in zip(features, slopes, strict=True))
         offsets = jnp.arange(TILE, dtype=jnp.int32)[None]
         scores = jnp.where(tile * TILE + offsets == labels[:, None], 0, scores)
@@ -97,8 +98,9 @@ def sweep(
         return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], tile * TILE + (packed & (TILE - 1)), best[1])
 
     _, chosen = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), best_so_far, (jnp.zeros_like(labels), labels))
-    chosen_degrees = take(stats.degrees, chosen)
-    fits = group_degrees < _LARGEST_GROUP * jnp.minimum(take(stats.degrees, labels), chosen_degrees)
+    block_degrees = stats.degrees.sum(1)
+    chosen_degrees = take(block_degrees, chosen)
+    fits = group_degrees < _LARGEST_GROUP * jnp.minimum(take(block_degrees, labels), chosen_degrees)
     # Groups with few outside edges all favour the same small block, and together would swamp it.
     influx = take(sum_by(chosen, jnp.where(fits & (members > 1) & (chosen != labels), group_degrees, 0), width), chosen)
     group_share = jnp.where(fits, jnp.minimum(share, _LARGEST_INFLUX * chosen_degrees / (influx + 1)), 0)
@@ -114,13 +116,14 @@ def spread_ranks(
 
 
 def _small_groups(
-    adjacency: Adjacency, labels: Int[Array, "n"], neighbor_labels: Int[Array, "slot chunk"], width: int, seed: Seed
+    graph: Graph, labels: Int[Array, "n"], neighbor_labels: Int[Array, "slot chunk"], width: int, seed: Seed
 ) -> tuple[Int[Array, "n"], Int[Array, "slot chunk"], Float[Array, "n"]]:
     """Each node's group, the blocks that edges out of the groups lead to, and the edges inside each group.
 
     A node follows the one of highest random rank within a few steps inside its block. That groups a clique, or a node
     with its leaves, none of which could leave alone. Groups too large to move break up again.
     """
+    adjacency = graph.adjacency
     alike = neighbor_labels == adjacency.at_owners(labels)
     nodes = jnp.arange(adjacency.size, dtype=jnp.int32)
     ranks = lax.fori_loop(0, _REACH, lambda _, ranks: spread_ranks(adjacency, alike, ranks), shuffled(seed, nodes))
@@ -128,5 +131,6 @@ def _small_groups(
     small = take(sum_by(leaders, jnp.ones_like(nodes), adjacency.size), leaders) <= _MOST_MEMBERS
     groups = jnp.where(small & take(small, leaders), leaders, nodes)
     inside = adjacency.at_neighbors(groups) == adjacency.at_owners(groups)
-    inner_edges = adjacency.total((inside & adjacency.is_edge).astype(jnp.float32), groups) / 2
+    inner_values = jnp.where(inside, adjacency.values(graph.sides[0], jnp.float32), 0)
+    inner_edges = adjacency.total(inner_values, groups) / (1 if graph.directed else 2)
     return groups, jnp.where(inside, width - 1, neighbor_labels), inner_edges

@@ -45,7 +45,7 @@ def patches(
     labels = take(numbers % wanted, unshuffled(seed, ranks)) * graph.node_mask
 
     def score(model: Model, graph: Graph, labels: Array, width: int) -> Scalar:
-        stats, prior = statistics(graph, labels, width), model.blocks
+        stats, prior = statistics(graph, labels, width), model.mixture
         normaliser = prior.normaliser(prior.fewest_components(stats.num_blocks), graph.num_nodes)
         return (
             model.interior().for_graph(graph).log_marginal(graph, stats)

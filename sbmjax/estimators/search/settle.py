@@ -105,6 +105,5 @@ def _sweeps(
         still = jnp.sum(moved != labels) < _STILL * graph.num_nodes - 1
         return number + 1, jnp.where(still, jnp.minimum(last, number + 1), last), moved, counts
 
-    nothing = Counts(jnp.zeros(width, jnp.int32), jnp.zeros((width, width), jnp.int32))
-    start = jnp.int32(0), count, stage.partition.labels, nothing
+    start = jnp.int32(0), count, stage.partition.labels, Counts.zeros(graph, width)
     return lax.while_loop(lambda carry: carry[0] <= carry[1], count_then_move, start)[2:]

@@ -31,15 +31,16 @@ def split(
 
     The side comes from `steps` power steps towards the leading left singular vector of the block's rows of the
     adjacency matrix, less what the model expects of one block, and scaled by 1 / sqrt(degree + mean degree). It sees
-    communities and bipartite structure alike. Left to itself the vector gathers on the densest small group, which
+    communities and bipartite structure alike, and in a directed graph the rows of both sides count.
+    Left to itself the vector gathers on the densest small group, which
     `peel` then cuts off; otherwise it is clipped, and gives two halves.
     """
     adjacency, real_nodes = graph.adjacency, graph.num_nodes
-    degrees = adjacency.degrees.astype(jnp.float32)
-    mass = degrees + jnp.maximum(adjacency.offsets[-1].astype(jnp.float32) / real_nodes, 1)
-    exposure = model.exposure(jnp.ones_like(degrees), degrees)
-    totals = jnp.where(graph.node_mask[:, None], jnp.stack([exposure, mass], 1), 0)
-    block_exposure, block_mass = take(sum_by(labels, totals, width), labels).T
+    degrees = graph.rounded_degrees.astype(jnp.float32)
+    mass = degrees.sum(1) + jnp.maximum(degrees.sum() / real_nodes, 1)
+    exposure = model.exposure(jnp.ones_like(mass), degrees)
+    totals = jnp.where(graph.node_mask[:, None], jnp.concatenate([mass[:, None], exposure], 1), 0)
+    block_mass, *block_exposure = take(sum_by(labels, totals, width), labels).T
 
     # The right singular vectors have an entry for each node and each block next to it. A cell for every block fits
     # when there are few; otherwise a node has about a cell per edge, and the odd collision only adds noise.
@@ -69,9 +70,12 @@ def split(
 
     def power_step(_: Array, vectors: tuple[Array, Array]) -> tuple[Array, Array]:
         left, earlier = vectors
-        right = sum_by(written, weights * take(left, neighbors), unwritten + 1)
-        image = adjacency.total_rows(right, read)
-        image = (image - exposure * block_total(image) / jnp.maximum(block_exposure, 1)) / mass * graph.node_mask
+        heard, image = weights * take(left, neighbors), jnp.zeros_like(left)
+        for side, (there, back) in enumerate(zip(graph.sides, reversed(graph.sides), strict=True)):
+            right = sum_by(written, heard if back is None else heard * back.T, unwritten + 1)
+            sums = adjacency.total_rows(right, read, weights=there)
+            image += sums - exposure[:, -side] * block_total(sums) / jnp.maximum(block_exposure[-side], 1)
+        image = image / mass * graph.node_mask
         image *= lax.rsqrt(block_total(mass * image**2) / block_mass + 1e-30)
         return jnp.clip(image + _MOMENTUM * (image - earlier), -limit, limit), left
 

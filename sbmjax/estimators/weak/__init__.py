@@ -1,4 +1,4 @@
-"""A start for weak structure, which no split into two can reach although a split into several pays.
+"""Finding weak structure, which no split into two can reach, or which mean field cannot see.
 
-`spectral` counts the blocks and guesses them, and `cavity` sharpens the guess.
+`spectral` counts the blocks and guesses them, and `messages` sharpens the guess by belief propagation.
 """

@@ -6,6 +6,8 @@ W = ((r^2 - 1) I + D) / r, those of both matrices are the eigenvalues of W^(-1/2
 ones that the Chebyshev recurrence amplifies.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -21,15 +23,17 @@ _CHEBYSHEV_STEPS = 64
 _CLUSTERING_STEPS = 12
 
 
-@jax.jit
-def embed(graph: Graph, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[Array, ""]]:
+@partial(jax.jit, static_argnames="width")
+def embed(graph: Graph, width: int, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[Array, ""]]:
     """Approximate eigenvectors, the most outlying first, and how many are outliers: the number of blocks."""
-    degrees = graph.adjacency.degrees.astype(jnp.float32)
+    # Direction and counts are left out, and so are hidden pairs.
+    linked = (graph.marks.values > 0).any(0) if graph.marks is not None and graph.hiding else None
+    degrees = (graph.adjacency.degrees if linked is None else graph.adjacency.total(linked * 1)).astype(jnp.float32)
     branching = jnp.maximum((degrees**2).sum() / jnp.maximum(degrees.sum(), 1) - 1, 1.1)
     scale = jnp.sqrt(jnp.sqrt(branching) / (branching - 1 + degrees))[:, None]
 
     def product(vectors: Array) -> Array:
-        return scale * graph.adjacency.neighbor_sum(scale * vectors)
+        return scale * graph.adjacency.neighbor_sum(scale * vectors, linked)
 
     def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         following = 2 * product(pair[0]) - pair[1]
@@ -37,7 +41,7 @@ def embed(graph: Graph, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[
         whitening = axes * lax.rsqrt(jnp.maximum(squares, 1e-6 * squares[-1] + 1e-20))[None]
         return matmul(following, whitening), matmul(pair[0], whitening)
 
-    start = uniform(seed_of(key), graph.size * MOST_BLOCKS).reshape(graph.size, MOST_BLOCKS) - 0.5
+    start = uniform(seed_of(key), graph.size * width).reshape(graph.size, width) - 0.5
     start = jnp.where(degrees[:, None] > 0, start, 0)
     basis, _ = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, (start, jnp.zeros_like(start)))
     values, axes = jnp.linalg.eigh(transposed_product(basis, product(basis)))
@@ -47,10 +51,11 @@ def embed(graph: Graph, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[
 @jax.jit
 def cluster(graph: Graph, vectors: Float[Array, "n k"], count: Int[Array, ""]) -> Int[Array, "n"]:
     """Spherical k-means on the first `count` vectors, from centres that are each far from the earlier ones."""
-    points = _unit_rows(jnp.where((jnp.arange(MOST_BLOCKS) < count)[None], vectors, 0))
+    width = vectors.shape[1]
+    points = _unit_rows(jnp.where((jnp.arange(width) < count)[None], vectors, 0))
 
     def similarities(centres: Array, placed: Array) -> Array:
-        return jnp.where((jnp.arange(MOST_BLOCKS) < placed)[None], matmul(points, centres.T), -2)
+        return jnp.where((jnp.arange(width) < placed)[None], matmul(points, centres.T), -2)
 
     def place(number: Array, centres: Array) -> Array:
         nearness = jnp.where(graph.adjacency.degrees > 0, similarities(centres, number).max(1), 2)
@@ -58,9 +63,9 @@ def cluster(graph: Graph, vectors: Float[Array, "n k"], count: Int[Array, ""]) -
 
     def improve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         labels = lax.argmax(similarities(carry[1], count), 1, jnp.int32)
-        return labels, _unit_rows(sum_by(labels, points, MOST_BLOCKS))
+        return labels, _unit_rows(sum_by(labels, points, width))
 
-    centres = lax.fori_loop(jnp.int32(0), count, place, jnp.zeros((MOST_BLOCKS, MOST_BLOCKS), points.dtype))
+    centres = lax.fori_loop(jnp.int32(0), count, place, jnp.zeros((width, width), points.dtype))
     return lax.fori_loop(0, _CLUSTERING_STEPS, improve, (jnp.zeros(len(points), jnp.int32), centres))[0]
 
 

@@ -26,13 +26,14 @@ def read_pajek(text: str) -> EdgeRecords:
         raise ValueError("The file is damaged or not Pajek: it must begin with *Vertices and their number.")
     num_nodes = int(count[1])
     require_graph_size(num_nodes)
-    tables, directed = [], False
+    tables, one_way = [], []
     for kind, _, body in sections[1:]:
         if kind not in ("edges", "arcs", "edgeslist", "arcslist", "matrix"):
             break  # a project file goes on with partitions and vectors
-        tables.append(table := _read_links(kind, body, num_nodes))
-        one_way = kind == "matrix" and {*map(tuple, table[:, :2])} != {*map(tuple, table[:, 1::-1])}
-        directed |= one_way or (kind.startswith("arcs") and len(table) > 0)
+        table = _read_links(kind, body, num_nodes)
+        symmetric = kind == "matrix" and {*map(tuple, table)} == {*map(tuple, table[:, [1, 0, 2]])}
+        tables.append(table[table[:, 0] <= table[:, 1]] if symmetric else table)
+        one_way.append(np.full(len(tables[-1]), not symmetric and not kind.startswith("edges")))
     if not tables:
         raise ValueError("The file looks truncated: no *Edges or *Arcs section follows *Vertices.")
     links = np.concatenate(tables)
@@ -40,8 +41,8 @@ def read_pajek(text: str) -> EdgeRecords:
     if not np.all((ends >= 1) & (ends <= num_nodes) & (ends % 1 == 0)):
         raise ValueError(f"An edge is truncated or names a vertex out of range; *Vertices has 1 to {num_nodes}.")
     names = usable_names(_read_labels(sections[0][2], num_nodes), range(1, num_nodes + 1))
-    cause = "it has *Arcs or an asymmetric *Matrix" if directed else None
-    return EdgeRecords(ends.astype(np.int64) - 1, names, cause, {"weight": links[:, 2]}, "weight")
+    arcs, columns = np.concatenate(one_way), {"weight": links[:, 2]}
+    return EdgeRecords(ends.astype(np.int64) - 1, names, bool(arcs.any()), columns, "weight", two_way=~arcs)
 
 
 def _read_labels(body: str, num_nodes: int) -> list[str] | None:

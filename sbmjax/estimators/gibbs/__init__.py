@@ -1,0 +1,6 @@
+"""Markov chain Monte Carlo on partitions, with the parameters integrated out.
+
+Every move is a Metropolis-Hastings step on the exact joint probability (`landscape`), so a model's kernel only has to
+make good proposals. `sweeps` moves many nodes at once, in the order of `schedule`; `merge_split` changes the number of
+blocks; `jumps` does so where sizes are constrained. `run` strings these together and `diagnostics` says when to stop.
+"""

@@ -1,0 +1,1 @@
+"""The `Posterior` that every estimator returns, the distributions it can hold, and the questions it answers."""
