@@ -1,6 +1,8 @@
 """Bayesian stochastic block models on JAX."""
 
-from sbmjax import graphon, partitions
+from sbmjax import graphon, partitions, plot, theory
+from sbmjax.checking import check_fit
+from sbmjax.comparing import compare
 from sbmjax.estimators.averaged import ModelAveragedGraphon
 from sbmjax.estimators.belief_propagation import BeliefPropagation
 from sbmjax.estimators.exact.estimator import Exact

@@ -16,7 +16,7 @@ lazy from tqdm import tqdm
 from sbmjax.estimators.belief_propagation import BeliefPropagation
 from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.exact.estimator import Exact
-from sbmjax.estimators.protocol import Estimator, IterativeEstimator
+from sbmjax.estimators.protocol import Estimator, IterativeEstimator, require_estimator
 from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.estimators.variational import Variational
 from sbmjax.graphs.buckets import pad_to_bucket
@@ -66,11 +66,6 @@ def fit(
             rival = run(BeliefPropagation())
             posterior = rival if rival.num_blocks > 1 and rival.converged else posterior
     return replace(posterior, graph=graph, status=_check(posterior.status))
-
-
-def require_estimator(estimator: Any) -> None:
-    if isinstance(estimator, type) or not isinstance(estimator, Estimator):
-        raise TypeError(f"estimator must be an object with a fit method, such as Variational(); got {estimator!r}.")
 
 
 def _run(model: Model, graph: Graph, key: PRNGKeyArray, driver: Driver, estimator: Estimator) -> Posterior:

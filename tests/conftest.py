@@ -10,6 +10,29 @@ settings.load_profile("seeded")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the tests that take many minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--exhaustive"):
+        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
+@pytest.fixture
+def exhaustive(request):
+    return request.config.getoption("--exhaustive")
+
+
+@pytest.fixture(autouse=True)
+def _optimise_only_where_it_pays(request):
+    """On tiny graphs, compiling takes nearly all of a test's time."""
+    quick = jax.default_backend() == "cpu" and not request.node.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", quick)
+
+
 @pytest.fixture(params=[False, True], ids=["x32", "x64"])
 def x64(request):
     with jax.enable_x64(request.param):

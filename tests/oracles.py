@@ -5,7 +5,10 @@ import json
 from math import comb, factorial, lgamma, log
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
+import pytest
+from jax.scipy.special import gammaln
 from scipy.special import betaln, logsumexp
 
 import sbmjax as sbm
@@ -116,3 +119,52 @@ def log_evidence(log_marginal, matrix, components):
 
 def central_difference(function, point, direction, step=1e-5):
     return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def size_prior(description, kind="hierarchical"):
+    """The prior that a reference case describes."""
+    hierarchical = kind == "hierarchical"
+    if description["type"] == "sizes":
+        return sbm.FixedSizes(*description["sizes"], hierarchical=hierarchical)
+    return sbm.SizeWindow(description["L"], hierarchical, 1 if description["type"] == "all" else None)
+
+
+def cases(file, kind):
+    """For `parametrize`: the input and the expected values of each reference case."""
+    found = json.loads((Path(__file__).parent / "reference" / f"{file}.json").read_text())["cases"]
+    chosen = [case for case in found if case["kind"] == kind]
+    return pytest.mark.parametrize(
+        ("given", "expected"),
+        [pytest.param(case["input"], case["expected"], id=case.get("id", case.get("name"))) for case in chosen],
+    )
+
+
+def close(value, rel=1e-9, abs=1e-12):
+    """None stands for the logarithm of zero."""
+    return pytest.approx(-np.inf if value is None else value, rel=rel, abs=abs)
+
+
+def codes(draws):
+    """An integer for each partition, whatever its blocks are called."""
+    draws = np.asarray(draws)
+    first, second = np.triu_indices(draws.shape[-1], 1)
+    return (draws[..., first] == draws[..., second]) @ (1 << np.arange(len(first)))
+
+
+class Geometric(sbm.EdgeFamily):
+    """A family from outside the package: a pair has count x with probability (1 - t) t^x, and t has a Beta prior."""
+
+    def log_likelihood(self, edges, pairs, parameter):
+        return edges * jnp.log(parameter) + pairs * jnp.log1p(-parameter)
+
+    def log_marginal(self, edges, pairs, prior):
+        def log_beta(a, b):
+            return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+        return log_beta(prior[0] + edges, prior[1] + pairs) - log_beta(prior[0], prior[1])
+
+    def mean(self, edges, pairs, prior):
+        return (prior[0] + edges) / (prior[0] + prior[1] + edges + pairs)
+
+    def default_prior(self, edges, pairs):
+        return jnp.stack([jnp.ones_like(pairs), 1 + pairs / jnp.maximum(edges, 1)])

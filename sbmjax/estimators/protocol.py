@@ -71,3 +71,8 @@ def fixed_width(capacity: int | None, model: Model, graph: Graph, *, components:
     if components and capacity < fewest:
         raise ValueError(f"capacity={capacity} cannot hold the model's {fewest} components. Raise capacity=.")
     return capacity
+
+
+def require_estimator(estimator: Any) -> None:
+    if isinstance(estimator, type) or not isinstance(estimator, Estimator):
+        raise TypeError(f"estimator must be an object with a fit method, such as Variational(); got {estimator!r}.")

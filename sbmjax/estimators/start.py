@@ -17,7 +17,8 @@ from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_array, namespace
 
 # The spectrum is consulted when the search has found few blocks, and large ones.
-_FEW_BLOCKS, _LARGE_BLOCK = 12, 50
+# In a directed graph even small, strong blocks can hide from every split into two.
+_FEW_BLOCKS, _LARGE_BLOCK, _LARGE_DIRECTED_BLOCK = 12, 50, 12
 
 
 class Start(NamedTuple):
@@ -63,10 +64,11 @@ def message_width(components: int) -> int:
 
 
 def may_hide_weak_blocks(graph: Graph, start: Start) -> Bool[Array, ""] | bool:
-    if graph.size < _LARGE_BLOCK or start.max_blocks == 1:
+    large = _LARGE_DIRECTED_BLOCK if graph.directed else _LARGE_BLOCK
+    if graph.size < large or start.max_blocks == 1:
         return False
     blocks = as_array(start.num_blocks)
-    return (blocks < min(_FEW_BLOCKS, start.max_blocks)) & (blocks * _LARGE_BLOCK <= graph.num_nodes)
+    return (blocks < min(_FEW_BLOCKS, start.max_blocks)) & (blocks * large <= graph.num_nodes)
 
 
 def second_opinion(model: Model, graph: Graph, start: Start, key: PRNGKeyArray) -> tuple[Array, Array, Array]:

@@ -42,7 +42,7 @@ def averaged_graphon(
                 concentration + sizes[:count], linked[square], unlinked[square], membership[:size, :count], model.tied
             ).by_degree()
 
-        return StepGraphon(list(map(step_fit, memberships, counts)), shares, graph.names, seed)
+        return StepGraphon(list(map(step_fit, memberships, counts, strict=True)), shares, graph.names, seed)
 
     degrees = np.rint(graph.degrees).astype(int)[:size]
 

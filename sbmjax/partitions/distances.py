@@ -1,6 +1,6 @@
 """Distances between two partitions, in O(n) memory however many blocks there are.
 
-Labels may be integers or text, and the functions work under `jit` and `vmap`.
+Labels may be integers or text. `hamming`, `nmi` and `ari` work under `jit` and `vmap`.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ lazy from scipy.sparse import csgraph
 
 from sbmjax.partitions.labels import as_labels, distinct
 from sbmjax.support.precision import in_float64
-from sbmjax.support.tracing import is_traced, namespace
+from sbmjax.support.tracing import is_traced, namespace, require_concrete
 
 
 def hamming(a: ArrayLike, b: ArrayLike) -> Any:
@@ -29,13 +29,12 @@ def hamming(a: ArrayLike, b: ArrayLike) -> Any:
     if is_traced(pair):
         result = jax.ShapeDtypeStruct((), jnp.int32)
         return jax.pure_callback(lambda a, b: np.int32(hamming(a, b)), result, *pair, vmap_method="sequential")
-    rows, columns = (distinct(labels)[1] for labels in pair)
-    confusion = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
+    confusion = _confusion(*pair).astype(float)
     # The solver matches every row, so each gets a column of its own to fall back on, and every choice gains 1.
     confusion.data += 1
     choices = sparse.hstack([confusion, sparse.eye_array(confusion.shape[0])], format="csr")
     matched = choices[csgraph.min_weight_full_bipartite_matching(choices, maximize=True)] - 1
-    return len(rows) - int(matched.sum())
+    return len(pair[0]) - int(matched.sum())
 
 
 def nmi(a: ArrayLike, b: ArrayLike) -> Any:
@@ -50,6 +49,32 @@ def nmi(a: ArrayLike, b: ArrayLike) -> Any:
 def ari(a: ArrayLike, b: ArrayLike) -> Any:
     """The adjusted Rand index: 1 for equal partitions, and 0 on average for random ones."""
     return _from_counts(_ari, a, b)
+
+
+def pair_disagreements(a: ArrayLike, b: ArrayLike) -> tuple[int, int]:
+    """The pairs of nodes that are together only in `a`, and those that are together only in `b`."""
+    confusion = _confusion(a, b)
+    first, second, both = (
+        int((counts * (counts - 1)).sum()) // 2 for counts in (confusion.sum(1), confusion.sum(0), confusion.data)
+    )
+    return first - both, second - both
+
+
+def largest_stray(a: ArrayLike, b: ArrayLike) -> int:
+    """The largest overlap of two unmatched blocks, under the matching that makes it least. It is no metric."""
+    confusion = _confusion(a, b).tocoo()
+    order = np.argsort(-confusion.data, kind="stable")
+    # The overlaps above a value can all be matched just when no block has two of them.
+    return max(
+        int(np.delete(confusion.data[order], np.unique(blocks[order], True)[1]).max(initial=0))
+        for blocks in confusion.coords
+    )
+
+
+def _confusion(a: ArrayLike, b: ArrayLike) -> sparse.csr_array:
+    require_concrete((a, b), "This distance")
+    rows, columns = (distinct(labels)[1] for labels in _as_pair(a, b))
+    return sparse.csr_array((np.ones(len(rows), np.int64), (rows, columns)))
 
 
 def _nmi(*counts: Any) -> Any:

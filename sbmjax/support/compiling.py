@@ -1,4 +1,4 @@
-"""Shortening the first fit of a small graph, where compilation dwarfs the work."""
+"""Timing compilation, and shortening it for the first fit of a small graph, where it dwarfs the work."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -50,3 +50,25 @@ def rehearsing(later_work: Callable[[], object] | None) -> Iterator[None]:
     with ThreadPoolExecutor(1) as other_thread:
         other_thread.submit(x64(later_work))
         yield
+
+
+@contextmanager
+def timing_compilation() -> Iterator[Callable[[], float]]:
+    """Yields a function that gives the seconds spent tracing and compiling. Spans that overlap count once."""
+    spans: list[tuple[float, float]] = []
+
+    def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start_time, end_time))
+
+    def seconds() -> float:
+        total = reached = 0.0
+        for start, end in sorted(spans):
+            total, reached = total + max(end - max(start, reached), 0), max(end, reached)
+        return total
+
+    jax.monitoring.register_event_time_span_listener(listen)
+    try:
+        yield seconds
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(listen)

@@ -36,6 +36,7 @@ from sbmjax.support.tracing import as_array, as_key, constant, is_traced, namesp
 _SMALL = 250  # nodes, up to which chains find the blocks by themselves
 _WIDEST = 256  # blocks, beyond which `sbmjax.fit` does not widen the chains
 _STORED_LABELS = 2**27
+_WIDEST_WINDOW = 4096
 # A sweep's work is counted in arcs. By default a run may take a minute or two, and a step takes under a second.
 _WORK_A_NODE, _WORK_A_SWEEP, _WORK_A_RUN, _WORK_A_STEP = 20, 5000, 4e8, 1e6
 
@@ -177,8 +178,10 @@ def _work(nodes: int, arcs: int) -> float:
 def _window(nodes: int, arcs: int) -> tuple[int, int]:
     """Nodes in a window: about an independent set of a greedy colouring, if that is a small share. And its chunks."""
     degree = arcs / nodes + 3
-    window = 2 ** round(math.log2(np.clip(nodes * min(math.log(degree) / degree, 0.1), 4, 16384)))
-    return window, 2 ** math.ceil(math.log2(window * (degree + 1) / SLOTS_PER_CHUNK / 4))
+    typical = np.clip(1.1 * nodes * min(math.log(degree) / degree, 0.13), 4, _WIDEST_WINDOW)
+    step = 2 ** int(math.log2(typical) - 1)
+    window = step * round(typical / step)
+    return window, 2 ** math.ceil(math.log2(window * (degree + 1) / SLOTS_PER_CHUNK / 6))
 
 
 def _is_whole(graph: Graph) -> Any:

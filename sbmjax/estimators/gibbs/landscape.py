@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Scalar
 
 from sbmjax.graphs.graph import Graph
-from sbmjax.models.base import Kernel, Model
+from sbmjax.models.base import Model
 from sbmjax.models.priors import Mixture
 from sbmjax.models.statistics import Counts
 from sbmjax.support.indexing import take
@@ -57,24 +57,25 @@ class Landscape(eqx.Module):
                 value += by_count + model.blocks.size_terms(stats.sizes, self.size)
             return two_floats(value)
 
-    def logits(
-        self, counts: Counts, labels: Int[Array, "b"], neighbors: list[Array], degrees: Int[Array, "b side"]
-    ) -> Float[Array, "b k"]:
-        """Roughly, the log-probability of each block for these nodes, given their neighbours by channel and block."""
+    def features(self, neighbors: list[Float[Array, "k b"]], degrees: Int[Array, "b side"]) -> Float[Array, "f b"]:
+        """All that the kernel needs of some nodes: their neighbours by channel and block, and their exposure."""
+        ones = jnp.ones((1, len(degrees)), jnp.float32)
+        exposure = self.model.exposure(ones[0], degrees.astype(jnp.float32))
+        return jnp.concatenate([*(channel.astype(jnp.float32) for channel in neighbors), exposure.T, ones])
+
+    def logits(self, counts: Counts, labels: Int[Array, "b"], features: Float[Array, "f b"]) -> Float[Array, "k b"]:
+        """Roughly, each node's log-probability of each block. Nodes come last, so that sums over blocks vectorise."""
         model, stats = with_float(self.model, jnp.float32), counts.statistics(jnp.float32)
-        exposure = model.exposure(jnp.ones(len(labels), jnp.float32), degrees.astype(jnp.float32))
-        features = [*(channel.astype(jnp.float32) for channel in neighbors), exposure]
 
-        def tables(kernel: Kernel) -> list[Array]:
-            return [*kernel.edge, kernel.linear]
+        def table(counted: bool) -> Float[Array, "k f"]:
+            kernel = model.kernel(stats, counted=counted)
+            prior = self._log_weights(jnp.maximum(stats.sizes - counted, 0), stats.num_blocks - counted)
+            # Fused into the concatenation, the logarithms would not be vectorised.
+            parts = jax.lax.optimization_barrier([*kernel.edge, kernel.linear, (kernel.constant + prior)[:, None]])
+            return jnp.concatenate(parts, 1)
 
-        join, stay = (model.kernel(stats, counted=counted) for counted in (False, True))
-        joining = sum(matmul(rows, table.T) for rows, table in zip(features, tables(join), strict=True))
-        staying = sum((rows * take(table, labels)).sum(1) for rows, table in zip(features, tables(stay), strict=True))
-        joining += (join.constant + self._log_weights(stats.sizes, stats.num_blocks))[None]
-        others = jnp.maximum(stats.sizes - 1, 0)
-        staying += take(stay.constant + self._log_weights(others, stats.num_blocks - 1), labels)
-        return jnp.where(labels[:, None] == jnp.arange(len(others), dtype=jnp.int32)[None], staying[:, None], joining)  # type: ignore[index]
+        joining, staying = jnp.split(matmul(jnp.concatenate([table(False), table(True)]), features), 2)
+        return jnp.where(labels[None] == jnp.arange(len(joining), dtype=jnp.int32)[:, None], staying, joining)
 
     def _log_weights(self, sizes: Float[Array, "k"], num_blocks: Int[Array, ""]) -> Float[Array, "k"]:
         """The prior's part. The empty blocks share the weight of a new one; under a prior on sizes there is none."""

@@ -97,20 +97,19 @@ def _guide(
     coarse = jnp.where(active, whole >> 1, whole - groups) * graph.node_mask
     options = {"width": landscape.width, "steps": jnp.int32(_POWER_STEPS), "peel": seed % 4 == 0, "seed": seed}
     sides = split(landscape.model, graph, coarse, coarse.max() + 1, **options) & 1  # type: ignore[arg-type]
-    rows = jnp.arange(graph.size, dtype=jnp.int32) * slots
+    nodes = jnp.arange(graph.size, dtype=jnp.int32)
 
     def refine(sides: Array, uniform: Array) -> tuple[Array, Array]:
         labels = whole + sides * active
         neighbor_labels = adjacency.at_neighbors(labels)
-        cells = adjacency.at_owners(rows) + neighbor_labels
+        cells = adjacency.owners[None] + neighbor_labels * graph.size
         neighbors = [
-            sum_by(cells, adjacency.values(weights, jnp.float32), graph.size * slots).reshape(-1, slots)
+            sum_by(cells, adjacency.values(weights, jnp.float32), graph.size * slots).reshape(slots, -1)
             for weights in graph.channels
         ]
-        logits = landscape.logits(
-            Counts.of(graph, labels, slots, neighbor_labels), labels, neighbors, graph.rounded_degrees
-        )
-        first, second = (take(logits.ravel(), rows + whole * active + side) for side in (0, 1))
+        features = landscape.features(neighbors, graph.rounded_degrees)
+        logits = landscape.logits(Counts.of(graph, labels, slots, neighbor_labels), labels, features)
+        first, second = (take(logits.ravel(), nodes + (whole * active + side) * graph.size) for side in (0, 1))
         odds = jnp.clip(second - first, -_SUREST, _SUREST)
         return jnp.where(uniform < _MOVING, uniform < _MOVING * jax.nn.sigmoid(odds), sides), odds
 

@@ -5,9 +5,10 @@ with the tuning frozen, fills the same store of draws at even intervals. If thos
 otherwise the whole epoch becomes warm-up.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.estimators.gibbs.diagnostics import Mixing, mixing
+from sbmjax.estimators.gibbs.groups import move_group
 from sbmjax.estimators.gibbs.jumps import Destinations, jump
 from sbmjax.estimators.gibbs.landscape import Chain, Landscape, Score, choose, gain
 from sbmjax.estimators.gibbs.merge_split import merge_split
@@ -30,7 +32,8 @@ from sbmjax.support.status import Status
 QUANTITIES = "log_joint", "num_blocks", "largest_block", "fingerprint"
 _AGREEING, _AGREEING_WELL = 1.05, 1.02  # split R-hat: to be believed, and to stop early
 _COUNT_ERROR = 0.02  # the standard error to reach in the mean number of blocks, in its standard deviations if above 1
-_NODES_A_JUMP, _LONGEST_WAIT = 500, 32  # larger graphs sweep more often between moves of whole blocks
+_GROUP_MOVES, _EARLIER_DRAWS = 4, 8
+_NODES_A_JUMP, _LONGEST_WAIT = 200, 64  # larger graphs sweep more often between moves of whole blocks
 
 
 class Setting(eqx.Module):
@@ -58,6 +61,7 @@ class GibbsState(eqx.Module):
     chains: Chain
     tunings: Tuning
     store: Store
+    earlier: Int[Array, "partition n"]  # some draws of the last epoch, or the starts
     thinning: Int[Array, ""]  # sweeps a draw
     position: Int[Array, ""]  # sweeps since tuning ended; negative until then
     sweeps: Int[Array, ""]
@@ -80,9 +84,21 @@ def start(setting: Setting, labels: Int[Array, "chain n"], draws: int) -> GibbsS
     tunings = jax.tree.map(lambda value: jnp.full(count, value), Tuning.first())
     unknown = Mixing(*[jnp.full(len(QUANTITIES), jnp.nan, jnp.float32)] * 3)
     one, zero, status = jnp.int32(1), jnp.int32(0), jnp.int32(Status.NOT_MIXED)
-    chains = jax.vmap(landscape.chain)(labels)
+    chains = lax.map(landscape.chain, labels)
+    earlier = labels[:, : landscape.size].repeat(_EARLIER_DRAWS, 0).astype(store.labels.dtype)
     return GibbsState(
-        setting, chains, tunings, store, one, -one * (draws // 4), zero, jnp.float32(0), unknown, status, one < 0
+        setting,
+        chains,
+        tunings,
+        store,
+        earlier,
+        one,
+        -one * (draws // 4),
+        zero,
+        jnp.float32(0),
+        unknown,
+        status,
+        one < 0,
     )
 
 
@@ -108,19 +124,26 @@ def _sweep_all(setting: Setting, key: PRNGKeyArray, state: GibbsState) -> GibbsS
     graph, count = landscape.graph, len(state.chains.labels)
     keys = jax.random.split(jax.random.fold_in(key, state.sweeps), (count + 1, 3))
     backward = jax.random.key_data(keys[-1, 0])[0] % 2 == 0
-    swept = jax.vmap(partial(sweep, landscape, setting.plan), (0, 0, None, 0))(
-        state.chains, state.tunings, backward, keys[:-1, 0]
-    )
+    # On one CPU, batched scatters are slow and a batch cannot skip the windows in which nothing moved.
+    side_by_side = jax.default_backend() != "cpu" or jax.device_count() > 1
+
+    def each(function: Callable[..., Any], *arguments: Any) -> Any:
+        return jax.vmap(function)(*arguments) if side_by_side else lax.map(lambda one: function(*one), arguments)
+
+    swept = each(partial(sweep, landscape, setting.plan, backward), state.chains, state.tunings, keys[:-1, 0])
 
     def regroup(chain: Chain, keys: PRNGKeyArray) -> Chain:
         destinations = setting.destinations
         if landscape.width > 1 and (destinations is None or len(destinations.num_blocks) > 1):
             chain = merge_split(landscape, chain, keys[1])
-        return chain if destinations is None else jump(landscape, destinations, chain, keys[2])
+        if destinations is not None:
+            return jump(landscape, destinations, chain, keys[2])
+        move = partial(move_group, landscape, state.earlier)
+        return lax.scan(lambda chain, key: (move(chain, key), None), chain, jax.random.split(keys[2], _GROUP_MOVES))[0]
 
     tuning, wait = state.position < 0, jnp.clip(graph.num_nodes // _NODES_A_JUMP, 1, _LONGEST_WAIT)
     due = state.sweeps % jnp.where(tuning, -(-wait // 4), wait) == 0
-    chains = lax.cond(due, jax.vmap(regroup), lambda chains, _: chains, swept.chain, keys[:-1])
+    chains = lax.cond(due, partial(each, regroup), lambda chains, _: chains, swept.chain, keys[:-1])
 
     sizes, scores = chains.counts.sizes, jax.vmap(landscape.score)(chains.counts)
     baseline, num_blocks = (
@@ -129,7 +152,7 @@ def _sweep_all(setting: Setting, key: PRNGKeyArray, state: GibbsState) -> GibbsS
     )
     # Two partitions seldom share the sum of squares of their blocks' totals of random signs.
     signs = jnp.where(graph.node_mask, 2 * (random_bits(jnp.uint32(0), graph.size) & 1).astype(jnp.int32) - 1, 0)
-    totals = jax.vmap(lambda labels: sum_by(labels, signs, landscape.width))(chains.labels)
+    totals = each(lambda labels: sum_by(labels, signs, landscape.width), chains.labels)
     # Rounding depends on the blocks' names, and must not pass for a difference between chains.
     relative = jnp.round(jax.vmap(gain, (0, None))(scores, baseline) * 2**16) / 2**16
     quantities = jnp.stack([relative, num_blocks, sizes.max(1), (totals**2).sum(1)]).astype(jnp.float32)
@@ -171,6 +194,13 @@ def _judge(setting: Setting, state: GibbsState) -> GibbsState:
     done = enough | crowded | (state.sweeps + tuning_sweeps + thinning * draws > setting.max_sweeps)
     status = jnp.where(crowded, Status.CAPACITY_REACHED, jnp.where(believed, Status.OK, Status.NOT_MIXED))
     onward = choose(done, (state.thinning, state.position), (thinning, -tuning_sweeps))
+    earlier = store.labels[:, :: draws // _EARLIER_DRAWS][:, :_EARLIER_DRAWS].reshape(state.earlier.shape)
     return replace(
-        state, thinning=onward[0], position=onward[1], mixing=mixed, status=status.astype(jnp.int32), done=done
+        state,
+        earlier=earlier,
+        thinning=onward[0],
+        position=onward[1],
+        mixing=mixed,
+        status=status.astype(jnp.int32),
+        done=done,
     )

@@ -17,7 +17,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.estimators.gibbs.landscape import Chain, Landscape, Score, accepts, choose, gain
 from sbmjax.estimators.gibbs.schedule import Schedule
-from sbmjax.estimators.results.distributions import pick
+from sbmjax.estimators.search import noise
+from sbmjax.estimators.search.noise import fold, seed_of
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.size_priors import SizePrior
 from sbmjax.models.statistics import Counts
@@ -45,12 +46,14 @@ class Swept(NamedTuple):
 
 
 def sweep(
-    landscape: Landscape, plan: Schedule, chain: Chain, tuning: Tuning, backward: Bool[Array, ""], key: PRNGKeyArray
+    landscape: Landscape, plan: Schedule, backward: Bool[Array, ""], chain: Chain, tuning: Tuning, key: PRNGKeyArray
 ) -> Swept:
     graph, prior, width = landscape.graph, landscape.model.blocks, landscape.width
     constrained = isinstance(prior, SizePrior)
     usable = chain.counts.sizes > 0 if constrained else jnp.ones(width, bool)
-    uniforms = jax.random.uniform(key, (graph.size, 3), jnp.float32)
+    by_node = jax.random.uniform(key, (graph.size,), jnp.float32)
+    # JAX's generator is slow. It draws the proposals, and a hash of the key makes each window's other choices.
+    seed = seed_of(key)
     places = jnp.arange(plan.window, dtype=jnp.int32)
 
     def excess(counts: Counts) -> Scalar:
@@ -67,31 +70,40 @@ def sweep(
         (labels, counts), before, spoiled, updates = carry
         number = jnp.where(backward, plan.count - 1 - number, number)
         start, end = take(plan.starts, number), take(plan.starts, number + 1)
-        old, degrees, chances = (
-            lax.dynamic_slice_in_dim(rows, start, plan.window) for rows in (labels, graph.rounded_degrees, uniforms)
+        old, degrees, uniform = (
+            lax.dynamic_slice_in_dim(rows, start, plan.window) for rows in (labels, graph.rounded_degrees, by_node)
         )
         neighbors = _neighbors(graph, plan, labels, start, end, width)
+        jitter, verdict, lots = jnp.split(noise.uniform(fold(seed, number), plan.window + 2), [1, 2])
         # A share that varies frees a window from any one node whose proposals are always refused.
-        taking_part = (places < end - start) & (chances[:, 0] < tuning.share * jnp.minimum(8 * chances[1, 2], 1))
+        taking_part = (places < end - start) & (lots < tuning.share * jnp.minimum(8 * jitter, 1))
+        features, stray = landscape.features(neighbors, degrees), _STRAYS / plan.window
 
-        def proposals(counts: Counts, labels: Array) -> Float[Array, "b k"]:
-            probs = jax.nn.softmax(jnp.where(usable[None], landscape.logits(counts, labels, neighbors, degrees), -1e30))
-            stray = _STRAYS / plan.window
-            return (1 - stray) * probs + (stray * usable / usable.sum()).astype(jnp.float32)[None]
+        def weights(counts: Counts, labels: Array) -> Float[Array, "k b"]:
+            logits = jnp.where(usable[:, None], landscape.logits(counts, labels, features), -1e30)
+            return jnp.exp(logits - logits.max(0, keepdims=True))
 
-        def chance_of(probs: Array, labels: Array) -> Array:
-            return take(probs.ravel(), places * width + labels)
+        def chance_of(weights: Array, totals: Array, labels: Array) -> Array:
+            return (1 - stray) * take(weights.ravel(), labels * plan.window + places) / totals + stray / width
 
-        there = proposals(counts, old)
-        new = jnp.where(taking_part, pick(there, chances[:, 1]), old)
-        moved = _moved(graph, counts, old, new, neighbors)
-        odds_back = chance_of(proposals(moved, new), old) / chance_of(there, new)
-        log_hastings = jnp.log(jnp.where(taking_part, odds_back, 1)).sum()
-        after = score(moved)
-        accepted = accepts(chances[0, 2], gain(after, before), log_hastings) & (log_hastings < jnp.inf)
+        there = weights(counts, old)
+        thresholds = matmul(jnp.tri(width, dtype=jnp.float32), there)
+        likely = jnp.sum(thresholds[:-1] <= ((uniform - stray) / (1 - stray) * thresholds[-1])[None], 0, jnp.int32)
+        new = jnp.where(uniform < stray, jnp.minimum((uniform / stray * width).astype(jnp.int32), width - 1), likely)
+        new = jnp.where(taking_part, new, old)
+
+        def judge() -> tuple[Array, Counts, Score]:
+            moved = _moved(graph, counts, old, new, neighbors)
+            back, after = weights(moved, new), score(moved)
+            odds_back = chance_of(back, back.sum(0), old) / chance_of(there, thresholds[-1], new)
+            log_hastings = jnp.log(jnp.where(taking_part, odds_back, 1)).sum()
+            accepted = accepts(verdict[0], gain(after, before), log_hastings) & jnp.all(usable | (moved.sizes == 0))
+            return accepted, *choose(accepted, (moved, after), (counts, before))
+
+        moves = jnp.sum(new != old)
+        accepted, counts, after = lax.cond(moves > 0, judge, lambda: (jnp.bool(True), counts, before))
         labels = lax.dynamic_update_slice_in_dim(labels, jnp.where(accepted, new, old), start, 0)
-        counts, after = choose(accepted, (moved, after), (counts, before))
-        spoiled += ~accepted & (jnp.sum(new != old) > 1)
+        spoiled += ~accepted & (moves > 1)
         return Chain(labels, counts), after, spoiled, updates + taking_part.sum(dtype=jnp.int32)
 
     start = chain, score(chain.counts), jnp.int32(0), jnp.int32(0)
@@ -114,7 +126,7 @@ def _neighbors(graph: Graph, plan: Schedule, labels: Array, start: Array, end: A
             return lax.dynamic_slice_in_dim(by_chunk, first + number * plan.tile, plan.tile, by_chunk.ndim - 1)
 
         owners, neighbors = tile(graph.adjacency.owners), tile(graph.adjacency.neighbors)
-        cells = (jnp.minimum(owners - start, plan.window - 1) * width)[None] + take(labels, neighbors)
+        cells = jnp.minimum(owners - start, plan.window - 1)[None] + take(labels, neighbors) * plan.window
         values = (neighbors != owners[None] if weights is None else tile(weights) for weights in graph.channels)
         return [
             add_to(total, cells, jnp.where((owners < end)[None], by_slot, 0).astype(dtype))
@@ -123,13 +135,13 @@ def _neighbors(graph: Graph, plan: Schedule, labels: Array, start: Array, end: A
 
     nothing = [jnp.zeros(plan.window * width, dtype) for _ in graph.channels]
     totals = lax.fori_loop(jnp.int32(0), -((first - last) // plan.tile), add_tile, nothing)
-    return [total.reshape(plan.window, width) for total in totals]
+    return [total.reshape(width, plan.window) for total in totals]
 
 
 def _moved(graph: Graph, counts: Counts, old: Array, new: Array, neighbors: list[Array]) -> Counts:
     width, dtype, sides = len(counts.sizes), neighbors[0].dtype, len(graph.sides)
     change = jax.nn.one_hot(new, width, dtype=dtype, axis=0) - jax.nn.one_hot(old, width, dtype=dtype, axis=0)
-    by_channel = [matmul(change, channel).astype(jnp.int32) for channel in neighbors]
+    by_channel = [matmul(change, channel.T).astype(jnp.int32) for channel in neighbors]
     return replace(
         counts,
         sizes=counts.sizes + change.sum(1).astype(jnp.int32),

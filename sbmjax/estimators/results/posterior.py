@@ -140,7 +140,7 @@ class Posterior(eqx.Module):
         For independent memberships it counts only the best matching of their blocks to these, and so is a lower bound:
         a close one unless blocks are alike or the radius is near the size of a block.
         """
-        return self.distribution.mass(self._target(labels), min(require_count(radius, "radius", least=0), self._size))
+        return self.distribution.mass(self.target(labels), min(require_count(radius, "radius", least=0), self._size))
 
     def credible_set(self, level: float) -> CredibleSet:
         """The most probable partitions that together hold probability `level`, with all ties.
@@ -150,14 +150,14 @@ class Posterior(eqx.Module):
         """
         level = _as_level(level)
         threshold, mass, size = upper_part(*self.distribution.log_joints(self.model, self.graph, level), level)
-        return CredibleSet(self.model, self.graph, threshold, mass, size if self.method == "Exact" else None)
+        return CredibleSet(self.model, self.graph, threshold, mass, size if self.evidence_kind == "exact" else None)
 
     def credible_ball(self, level: float, *, key: PRNGKeyArray) -> CredibleBall:
         """The smallest Hamming ball around `labels` that holds probability `level`, with all of its boundary.
 
         The key is for posteriors that neither list their partitions nor keep draws: they draw a thousand.
         """
-        distances, weights = self.distribution.distances(self._target(self.labels), as_key(key))
+        distances, weights = self.distribution.distances(self.target(self.labels), as_key(key))
         nearness, mass, _ = upper_part(-distances.astype(weights.dtype), weights, _as_level(level))
         return CredibleBall(self.graph, self.labels, (-nearness).astype(jnp.int32), mass)
 
@@ -215,6 +215,12 @@ class Posterior(eqx.Module):
         self._require_one("to_arviz")
         return exports.to_arviz(self)
 
+    def target(self, labels: ArrayLike, num_blocks: int | None = None) -> Target:
+        """Labels made ready for `distribution`. Traced ones are faster with their `num_blocks` given."""
+        blocks = distinct(require_rows(self.graph, as_labels(labels), "labels", ndim=1))[1].astype(np.int32)
+        most = max(TRACED_CAPACITY, self.distribution.width) if is_traced(blocks) else int(blocks.max()) + 1
+        return _target(self.graph, blocks, min(num_blocks or most, self._size))
+
     def __repr__(self) -> str:
         if not self._is_one:
             return f"Posterior({self.method}, labels of shape {getattr(self.labels, 'shape', None)})"
@@ -230,11 +236,6 @@ class Posterior(eqx.Module):
     def _require_one(self, what: str) -> None:
         require_concrete(self, what)
         require_graph(self.graph)
-
-    def _target(self, labels: ArrayLike) -> Target:
-        blocks = distinct(require_rows(self.graph, as_labels(labels), "labels", ndim=1))[1].astype(np.int32)
-        most = max(TRACED_CAPACITY, self.distribution.width) if is_traced(blocks) else int(blocks.max()) + 1
-        return _target(self.graph, blocks, min(most, self._size))
 
     @property
     def _size(self) -> int:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Scalar
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.arguments import require_rows
 from sbmjax.models.base import Model
-from sbmjax.models.densities import log_joint
+from sbmjax.models.densities import TRACED_CAPACITY, log_joint
 from sbmjax.partitions.distances import hamming
 from sbmjax.partitions.labels import as_labels
 from sbmjax.support.tracing import as_bool, is_traced
@@ -35,7 +35,12 @@ class CredibleSet(eqx.Module):
     size: Int[Array, ""] | None
 
     def contains(self, labels: ArrayLike) -> Any:
-        return as_bool(log_joint(self.model, self.graph, labels) >= just_below(self.threshold))
+        return as_bool(log_joint(self.model, self.graph, labels, capacity=self._capacity) >= just_below(self.threshold))
+
+    @property
+    def _capacity(self) -> int:
+        """Traced labels with more blocks have a log joint of NaN, and so are rightly left out."""
+        return min(self.model.blocks.max_components(self.graph.size), TRACED_CAPACITY)
 
     def __repr__(self) -> str:
         if is_traced(self) or jnp.ndim(self.mass):

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sbmjax.estimators.search.noise import seed_of, uniform
+from sbmjax.graphs.adjacency import Weights
 from sbmjax.graphs.graph import Graph
 from sbmjax.support.indexing import sum_by
 from sbmjax.support.precision import matmul, transposed_product
@@ -26,17 +27,27 @@ _CLUSTERING_STEPS = 12
 @partial(jax.jit, static_argnames="width")
 def embed(graph: Graph, width: int, *, key: PRNGKeyArray) -> tuple[Float[Array, "n k"], Int[Array, ""]]:
     """Approximate eigenvectors, the most outlying first, and how many are outliers: the number of blocks."""
-    # Direction and counts are left out, and so are hidden pairs.
-    linked = (graph.marks.values > 0).any(0) if graph.marks is not None and graph.hiding else None
-    degrees = (graph.adjacency.degrees if linked is None else graph.adjacency.total(linked * 1)).astype(jnp.float32)
+    values = None if graph.marks is None else graph.marks.values > 0  # counts are left out
+    vectors, outliers = _outliers(graph, None if values is None else values.any(0) * 1, width, key, skew=False)
+    if values is None or not graph.directed:
+        return vectors, outliers
+    # Blocks that differ only in direction show in A - A', whose outliers come in pairs and leave out the first block.
+    flows, turning = _outliers(graph, values[0] * 1 - values[1], width, key, skew=True)
+    flows = jnp.concatenate([vectors[:, :1], flows[:, :-1]], 1)
+    return jnp.where(turning >= outliers, flows, vectors), jnp.minimum(jnp.maximum(outliers, turning + 1), width)
+
+
+def _outliers(graph: Graph, weights: Weights, width: int, key: PRNGKeyArray, *, skew: bool) -> tuple[Array, Array]:
+    adjacency = graph.adjacency
+    degrees = (adjacency.degrees if weights is None else adjacency.total(abs(weights))).astype(jnp.float32)
     branching = jnp.maximum((degrees**2).sum() / jnp.maximum(degrees.sum(), 1) - 1, 1.1)
     scale = jnp.sqrt(jnp.sqrt(branching) / (branching - 1 + degrees))[:, None]
 
     def product(vectors: Array) -> Array:
-        return scale * graph.adjacency.neighbor_sum(scale * vectors, linked)
+        return scale * adjacency.neighbor_sum(scale * vectors, weights)
 
     def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        following = 2 * product(pair[0]) - pair[1]
+        following = 2 * product(pair[0]) + (pair[1] if skew else -pair[1])
         squares, axes = jnp.linalg.eigh(transposed_product(following, following))
         whitening = axes * lax.rsqrt(jnp.maximum(squares, 1e-6 * squares[-1] + 1e-20))[None]
         return matmul(following, whitening), matmul(pair[0], whitening)
@@ -44,7 +55,8 @@ def embed(graph: Graph, width: int, *, key: PRNGKeyArray) -> tuple[Float[Array, 
     start = uniform(seed_of(key), graph.size * width).reshape(graph.size, width) - 0.5
     start = jnp.where(degrees[:, None] > 0, start, 0)
     basis, _ = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, (start, jnp.zeros_like(start)))
-    values, axes = jnp.linalg.eigh(transposed_product(basis, product(basis)))
+    small = transposed_product(basis, product(basis))
+    values, axes = jnp.linalg.eigh(matmul(small.T, small) if skew else small)
     return matmul(basis, axes[:, jnp.argsort(-jnp.abs(values))]), jnp.sum(jnp.abs(values) > 1, dtype=jnp.int32)
 
 
