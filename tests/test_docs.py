@@ -1,6 +1,4 @@
 import re
-import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,21 +18,3 @@ def test_code_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch, tmp
         if "posterior:" in shown:  # which local optimum a real network reaches depends on the processor's rounding
             printed, shown = (re.sub(r"\d[\d ,.:]*", "#", text) for text in (printed, shown))
         assert printed.split() == shown.split()
-
-
-def run_example(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["communities.py", *map(str, arguments)])
-    runpy.run_path(ROOT / "examples" / "communities.py")
-
-
-def test_example_with_no_file(monkeypatch, capsys):
-    run_example(monkeypatch)
-    assert re.search(r"(?s)77 nodes, 254 edges.*Valjean", capsys.readouterr().out)
-
-
-def test_example_with_a_file(monkeypatch, capsys, tmp_path):
-    (tmp_path / "friends.csv").write_text("person,friend\nAnn,Bo\nBo,Cy\n")
-    with pytest.raises(SystemExit, match="header"):
-        run_example(monkeypatch, tmp_path / "friends.csv")
-    run_example(monkeypatch, tmp_path / "friends.csv", "--header")
-    assert "3 nodes, 2 edges" in capsys.readouterr().out

@@ -9,9 +9,10 @@ import pytest
 
 import sbmjax as sbm
 from benchmarks import workloads
-from sbmjax.partitions import nmi
+from sbmjax.partitions import hamming, nmi
 
 KEY = jax.random.key(0)
+pytestmark = pytest.mark.optimised
 
 
 @pytest.mark.parametrize(
@@ -19,10 +20,11 @@ KEY = jax.random.key(0)
     [
         ("planted-1e3", 10, 0.99),
         ("planted-1e4", 10, 0.99),
-        ("disassortative-1e4", 3, 0.74),
+        ("disassortative-1e4", 1, 0.74),
         ("erdos-renyi-1e4", 10, 1),
-        ("dense-2e3", 3, 0.99),
-        ("planted-1e5", 1, 0.99),
+        pytest.param("dense-2e3", 10, 0.99, marks=pytest.mark.exhaustive),
+        pytest.param("planted-1e5", 10, 0.99, marks=pytest.mark.exhaustive),
+        pytest.param("disassortative-1e4", 10, 0.74, marks=pytest.mark.exhaustive),
     ],
 )
 def test_workloads(name, keys, least_nmi):
@@ -42,6 +44,7 @@ def test_many_blocks_and_unequal_blocks(sizes):
     assert nmi(truth, posterior.labels) >= 0.98
 
 
+@pytest.mark.exhaustive
 def test_weak_blocks_beyond_the_capacity_set_the_status():
     graph = sbm.Graph.from_edges(workloads.load("disassortative-1e4")[0])
     assert sbm.Variational(capacity=2).fit(sbm.BlockModel(), graph, key=KEY).status == sbm.Status.CAPACITY_REACHED
@@ -66,7 +69,8 @@ def test_french_blogs_bound(networks):
 
 
 @pytest.mark.parametrize(
-    ("name", "peer_median"), [("football", 1873.05), ("polblogs", 52_005.2), ("ca-grqc", 81_032.2)]
+    ("name", "peer_median"),
+    [("football", 1873.05), pytest.param("polblogs", 52_005.2, marks=pytest.mark.exhaustive), ("ca-grqc", 81_032.2)],
 )
 def test_description_length_is_no_worse_than_graph_tools(networks, name, peer_median):
     graph = sbm.Graph.from_edges(np.loadtxt(networks / name / "edges.tsv"))
@@ -77,3 +81,22 @@ def test_description_length_is_no_worse_than_graph_tools(networks, name, peer_me
     joint += math.log((edges + 1) * (edges + 2)) - math.lgamma(blocks + 1) - math.log(nodes)
     joint += math.log(math.comb(nodes + blocks - 1, blocks - 1)) - math.log(math.comb(nodes - 1, blocks - 1))
     assert 0.97 * peer_median < -joint <= peer_median
+
+
+def test_sparse_blocks_near_the_threshold_are_found_with_honest_confidence():
+    accuracy, confidence = [], []
+    for seed in range(10):
+        edges, truth = workloads.load("threshold-1e4", seed)
+        posterior = sbm.fit(sbm.BlockModel(), sbm.Graph.from_edges(edges, len(truth)), key=jax.random.key(seed))
+        assert (posterior.num_blocks, posterior.method) == (2, "BeliefPropagation")
+        accuracy.append(1 - hamming(truth, posterior.labels) / len(truth))
+        confidence.append(posterior.to_frame()["probability"].mean())
+    assert np.mean(accuracy) >= 0.71
+    assert abs(np.mean(confidence) - np.mean(accuracy)) < 0.03
+
+
+@pytest.mark.parametrize("degree", [3, 10])
+def test_nothing_is_found_in_random_graphs(degree):
+    for seed in range(20):
+        graph = sbm.Graph.from_edges(workloads.planted(10_000, 1, degree, 0, seed)[0], 10_000)
+        assert sbm.fit(sbm.BlockModel(), graph, key=jax.random.key(seed)).num_blocks == 1

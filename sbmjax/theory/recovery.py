@@ -46,11 +46,12 @@ def recovery_bound(
     if isinstance(problem := problem_of(model, n), Bound):
         return problem
     given = None if sizes is None else true_sizes(problem, sizes)
+    counts = list(problem.allowed) if given is None else [len(given)]
     match method:
         case "closed_form":
             return regimes.closed_form(problem, radius)
         case "summed":
-            return paper.summed(problem, radius, list(problem.allowed) if given is None else [len(given)])
+            return paper.summed(problem, radius, counts)
         case "sharp":
             truths = [given] if given else [truth for each in problem.allowed.values() for truth in sharp.truths(each)]
             loosened = (

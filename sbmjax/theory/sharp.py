@@ -22,7 +22,7 @@ type Bins = tuple[np.ndarray, np.ndarray]  # the least and the greatest size in 
 
 _MOST_NODES = 30_000_000
 # Beyond these, neighbouring sizes share a bin, and the tail comes from Chernoff's method. Both only loosen the bound.
-_TERMS_A_TABLE, _MOST_BINS, _LARGEST_RADIUS = 2_200_000, 1300, 1500
+_TERMS_A_TABLE, _MOST_BINS, _LARGEST_RADIUS = 3_000_000, 1300, 1500
 _MOST_MATRICES = 3_000_000
 
 

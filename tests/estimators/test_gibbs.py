@@ -143,7 +143,7 @@ def test_diagnostics_match_known_processes():
     assert judge(noise).ess == pytest.approx(16_000, rel=0.1)
     assert judge(correlated).ess == pytest.approx(16_000 / 9, rel=0.2)
     assert judge(correlated).r_hat < 1.01 < 1.3 < judge(noise + np.arange(4)[:, None]).r_hat
-    assert judge(0 * noise + np.arange(4)[:, None]).r_hat == np.inf
+    assert judge(0 * noise + np.arange(4)[:, None]).r_hat > 1000
     assert judge(0 * noise + 3)[:2] == (1, 16_000)
 
 

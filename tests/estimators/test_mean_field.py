@@ -20,12 +20,12 @@ def test_reference_values(name, x64):
     membership, prior = np.array(given["tau"]), given["prior"]
     model, graph = oracles.reference_problem(CASES[name], membership.shape[1])
     close = {"rtol": 0, "atol": 1e-9} if x64 else {"rtol": 1e-6, "atol": 1e-5}
-    value, (stats, _), target = jax.jit(mean_field.evaluate)(model, graph, membership, membership.shape[1])
+    value, (stats, _), logits = jax.jit(mean_field.evaluate)(model, graph, membership, membership.shape[1])
     np.testing.assert_allclose(prior["a0"] + stats.sizes, expected["a"], **close)
     np.testing.assert_allclose(prior["eta0"] + stats.edges, expected["eta"], **close)
     np.testing.assert_allclose(prior["zeta0"] + stats.pairs - stats.edges, expected["zeta"], **close)
     np.testing.assert_allclose(value, expected["ilvb"], **close)
-    np.testing.assert_allclose(target, expected["tau_parallel"], **close)
+    np.testing.assert_allclose(jax.nn.softmax(logits), expected["tau_parallel"], **close)
     for field, point in {
         "ilvb": membership,
         "ilvb_parallel": expected["tau_parallel"],

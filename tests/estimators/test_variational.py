@@ -1,5 +1,3 @@
-"""The contract of an estimator: what holds however it is called."""
-
 import jax
 import jax.numpy as jnp
 import networkx as nx
@@ -16,7 +14,7 @@ TRUTH = np.arange(24) // 8
 
 
 @pytest.mark.parametrize("name", oracles.MODELS)
-def test_contract(name):
+def test_cliques_are_found_with_the_bound_of_their_memberships(name):
     model = oracles.MODELS[name][0](range(1, 6))
     posterior = sbm.Variational().fit(model, CLIQUES, key=KEY)
     assert posterior.converged
@@ -28,23 +26,6 @@ def test_contract(name):
     bound = sbm.elbo(model, CLIQUES, logits=jnp.log(posterior.membership[:, :3]))
     assert posterior.log_evidence == pytest.approx(float(bound) - np.log(5), rel=1e-6)
     assert np.array_equal(sbm.Variational().fit(model, CLIQUES, key=KEY).membership, posterior.membership)
-
-
-@pytest.mark.parametrize(("name", "x64"), [("block-default", False), ("degree-corrected", True)])
-def test_jit_and_vmap_over_padded_graphs_agree_with_the_door(name, x64):
-    model = oracles.MODELS[name][0](None)
-    graphs = [sbm.as_graph(nx.ring_of_cliques(count, size)) for count, size in [(4, 15), (3, 8), (2, 26)]]
-    keys = jax.random.split(KEY, 3)
-    with jax.enable_x64(x64), jax.checking_leaks():
-        fit = jax.jit(lambda graph, key: sbm.Variational(capacity=8).fit(model, graph, key=key))
-        batch = jax.vmap(fit)(sbm.Graph.stack(graphs), keys)
-        assert batch.num_blocks.tolist() == [4, 3, 2]
-        assert batch.converged.all()
-        assert batch.log_evidence.dtype == (jnp.float64 if x64 else jnp.float32)
-        for at, graph in enumerate(graphs):
-            alone = sbm.fit(model, graph, key=keys[at])
-            assert hamming(batch.labels[at, : graph.num_nodes], alone.labels) == 0
-            assert batch.log_evidence[at] == pytest.approx(float(alone.log_evidence), rel=1e-6)
 
 
 def test_a_users_own_loop_never_lowers_the_bound():

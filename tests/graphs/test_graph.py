@@ -116,12 +116,10 @@ def test_traced_positions_out_of_range_set_the_status():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: sbm.as_graph([[0, 1], [0, 0]]), "not supported yet.*directed=False"),
-        (lambda: sbm.as_graph(nx.DiGraph(BRIDGE)), "directed=False"),
-        (lambda: sbm.as_graph(igraph.Graph(BRIDGE, directed=True)), "directed=False"),
-        (lambda: sbm.as_graph(BRIDGE, directed=True), "directed=False"),
         (lambda: sbm.as_graph(2 * MATRIX), "weight=False"),
-        (lambda: sbm.as_graph(2 * MATRIX, weight=True), "not supported yet"),
+        (lambda: sbm.as_graph(2.5 * MATRIX, weight=True), "whole numbers.*Round them"),
+        (lambda: sbm.as_graph(-MATRIX, weight=True), "not negative"),
+        (lambda: sbm.as_graph(1e9 * MATRIX, weight=True), "too large"),
         (lambda: sbm.as_graph(nx.Graph([(0, 1, {"weight": 0})])), "weight=False"),
         (lambda: sbm.as_graph(nx.Graph(BRIDGE), weight="strength"), "names no edge values"),
         (lambda: sbm.as_graph(MATRIX * np.nan), "NaN"),
@@ -139,9 +137,10 @@ def test_traced_positions_out_of_range_set_the_status():
         (lambda: sbm.Graph.from_edges([(0, 0.5)]), "integers"),
         (lambda: sbm.Graph.from_edges([("a", "b")]), "as_graph"),
         (lambda: sbm.Graph.from_edges([(0, 10**12)]), "too large"),
-        (lambda: sbm.Graph.from_edges(BRIDGE, weights=np.arange(7)), "not supported yet"),
+        (lambda: sbm.Graph.from_edges(BRIDGE, weights=np.arange(6)), "each of the 7 edges"),
         (lambda: sbm.Graph.from_dense(np.triu(MATRIX)), "symmetric"),
-        (lambda: sbm.Graph.from_edges(BRIDGE).hide([(0, 1)]), "not supported yet"),
+        (lambda: sbm.Graph.from_edges(BRIDGE).hide([(0, 6)]), "6 is out of range"),
+        (lambda: sbm.Graph.stack([sbm.as_graph(BRIDGE), sbm.as_graph(BRIDGE, directed=True)]), "Convert all alike"),
         (lambda: sbm.Graph.stack([]), "at least one"),
     ],
 )

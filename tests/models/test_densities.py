@@ -113,7 +113,15 @@ def test_default_edge_prior_is_constant_under_grad(float64):
     np.testing.assert_allclose(slope(sbm.BlockModel()), slope(sbm.BlockModel(edge_prior=(1, 21 / 7 - 1))))
 
 
-@pytest.mark.parametrize("name", ["block-default", "planted-mixed", "degree-corrected"])
+@pytest.mark.parametrize(
+    ("name", "x64"),
+    [
+        pytest.param(name, x64, marks=[] if (name, x64) == ("degree-corrected", False) else pytest.mark.exhaustive)
+        for name in ["block-default", "planted-mixed", "degree-corrected"]
+        for x64 in (False, True)
+    ],
+    indirect=["x64"],
+)
 def test_transformations_agree_with_the_plain_call(name, x64):
     model = MODELS[name][0](range(1, 5))
 

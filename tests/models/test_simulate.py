@@ -114,7 +114,6 @@ def test_degree_corrected_prior_gives_no_edge_with_its_stated_probability():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: simulate.planted([4], 1.0, 0.0, key=KEY, directed=True), "not supported yet.*directed=False"),
         (lambda: simulate.planted([4], 1.5, 0.0, key=KEY), "probability"),
         (lambda: simulate.planted([4, -1], 0.5, 0.0, key=KEY), "at least 0"),
         (lambda: simulate.planted([], 0.5, 0.0, key=KEY), "no nodes"),

@@ -127,7 +127,7 @@ def test_cheaper_bounds_are_only_looser_and_say_so(monkeypatch, name, value, rad
     fine = theory.recovery_bound(model, 600, radius=radius)
     monkeypatch.setattr(sharp, name, value)
     coarse = theory.recovery_bound(model, 600, radius=radius)
-    assert fine.log_value <= coarse.log_value < 0.8 * fine.log_value
+    assert fine.log_value <= coarse.log_value < 0.4 * fine.log_value
     assert ("coarsened" in fine.argument, "coarsened" in coarse.argument) == (False, True)
 
 

@@ -26,7 +26,7 @@ from sbmjax.models.priors import Factor
 from sbmjax.models.statistics import Assignment
 from sbmjax.partitions.labels import canonical
 from sbmjax.support.limits import TooLargeError
-from sbmjax.support.precision import matmul, transposed_product, with_gradient_of
+from sbmjax.support.precision import matmul, transposed_product, with_float, with_gradient_of
 from sbmjax.support.tracing import constant, require_concrete
 
 _LARGEST_BALL, _MOST_WORK = 5_000_000, 2_000_000_000
@@ -161,7 +161,8 @@ def convolve(model: Model, graph: Graph, width: int) -> tuple[Subsets, Int[Array
 def _weights(
     model: Model, graph: Graph, width: int
 ) -> tuple[Float[Array, "factor subsets"], Float[Array, "factor k+1"]]:
-    model, size, matrices, members = model.interior(), graph.size, dense(graph), _members(graph.size)
+    model = with_float(model, jnp.result_type(float)).interior()
+    size, matrices, members = graph.size, dense(graph), _members(graph.size)
     inside = jnp.stack([(matmul(members, matrix) * members).sum(1) for matrix in matrices])
     apart = tied_terms(model, graph, jnp.zeros(2), matrices.sum((1, 2)))
     gains = tied_terms(model, graph, inside, matrices.sum((1, 2))) - apart

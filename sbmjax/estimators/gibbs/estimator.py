@@ -180,7 +180,7 @@ def _window(nodes: int, arcs: int) -> tuple[int, int]:
     degree = arcs / nodes + 3
     typical = np.clip(1.1 * nodes * min(math.log(degree) / degree, 0.13), 4, _WIDEST_WINDOW)
     step = 2 ** int(math.log2(typical) - 1)
-    window = step * round(typical / step)
+    window = step * int(typical / step + 0.5)
     return window, 2 ** math.ceil(math.log2(window * (degree + 1) / SLOTS_PER_CHUNK / 6))
 
 
