@@ -3,7 +3,7 @@
     micromamba create -y -p GRAPH_TOOL_ENV -c conda-forge graph-tool-base
     python benchmarks/against_graph_tool.py GRAPH_TOOL_ENV/bin/python NETWORKS
 
-NETWORKS has a folder per real network, with its edges in `edges.tsv`, and `football/football.gml`. Linux only.
+NETWORKS has a folder per real network, with its edges in `edges.tsv` and the file that it was published in. Linux only.
 """
 
 import argparse
@@ -13,12 +13,20 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import jax
 import numpy as np
 import workloads
+from report import row, table, timed
+from scipy import sparse
 
+import sbmjax as sbm
+from sbmjax.estimators.driver import Driver
+from sbmjax.estimators.gibbs.diagnostics import mixing
 from sbmjax.partitions import nmi
 
 HERE = Path(__file__).parent
@@ -28,7 +36,13 @@ REAL = [
     *["karate", "dolphins", "polbooks", "football", "frenchblog", "email-eu-core", "polblogs", "cora"],
     *["facebook-ego", "ca-grqc", "pubmed", "facebook-pages", "email-enron"],
 ]
-RUNS, KEYS = 5, 10
+KINDS = {
+    "celegans-neural": ("celegansneural.gml", {}),
+    "email-eu-core": ("email-Eu-core.txt", {"directed": True}),
+    "cora": ("cora.cites", {"directed": True}),
+    "lesmis": ("lesmis.gml", {"weight": True}),
+}
+KEYS, KEY = 10, jax.random.key(0)
 # These settings would slow one side's BLAS, or let the other skip its compilation.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OMP_NUM_THREADS", "JAX_COMPILATION_CACHE_DIR")
 
@@ -43,48 +57,44 @@ def run(*command, timeout=None, **settings):
 class Problem:
     """A graph saved where both workers can read it."""
 
-    def __init__(self, edges, num_nodes, options):
+    def __init__(self, edges, num_nodes, options, *, directed=False, counted=False):
         self.options, self.num_nodes = options, num_nodes
-        self.edges, self.labels = options.scratch / "edges.npy", options.scratch / "labels.npy"
-        np.save(self.edges, edges)
+        self.file, self.labels = options.scratch / "problem.npz", options.scratch / "labels.npy"
+        np.savez(self.file, edges=edges, nodes=num_nodes, directed=directed, counted=counted)
+
+    @classmethod
+    def of(cls, graph, options):
+        entries = graph.to_scipy().tocoo() if graph.directed else sparse.triu(graph.to_scipy())
+        edges = np.stack(entries.coords, 1).repeat(entries.data.astype(int), 0)
+        return cls(edges, graph.num_nodes, options, directed=graph.directed, counted=graph.counted)
 
     def ours(self, model, keys):
-        worker = HERE / "sbmjax_worker.py"
-        result = json.loads(run(sys.executable, worker, model, self.edges, self.num_nodes, keys, self.labels))
+        result = json.loads(run(sys.executable, HERE / "sbmjax_worker.py", model, self.file, keys, self.labels))
         return result | {"labels": np.load(self.labels), "seconds": median(result["seconds"])}
-
-    def our_lengths(self):
-        return self._peer("score", self.labels)
 
     def theirs(self, runs, *flags):
         """Runs with one thread or with all, whichever is faster on the first seed; none if both are cut off."""
         trials, limit = {}, self.options.cutoff
         for threads in "1", str(os.process_cpu_count()):
             try:
-                trials[threads] = self._peer("fit", 0, *flags, timeout=limit, OMP_NUM_THREADS=threads)
+                trials[threads] = self.peer("fit", 0, *flags, timeout=limit, OMP_NUM_THREADS=threads)
                 limit = trials[threads]["seconds"] + 5  # a slower trial need not finish
             except subprocess.TimeoutExpired:
                 continue
         if not trials:
             return []
         threads = min(trials, key=lambda threads: trials[threads]["seconds"])
-        return [trials[threads], *(self._peer("fit", seed, *flags, OMP_NUM_THREADS=threads) for seed in range(1, runs))]
+        return [trials[threads], *(self.peer("fit", seed, *flags, OMP_NUM_THREADS=threads) for seed in range(1, runs))]
 
-    def _peer(self, job, *arguments, **settings):
+    def peer(self, job, *arguments, **settings):
         worker = HERE / "graph_tool_worker.py"
         return json.loads(
-            run(self.options.graph_tool, "-Wignore", worker, job, self.edges, self.num_nodes, *arguments, **settings)
+            run(self.options.graph_tool, "-Wignore", worker, job, self.file, *arguments, **settings)
         )
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(*headings):
-    print()
-    row(*headings)
-    row("---", *["---:"] * (len(headings) - 1))
+def network(name, options):
+    return sbm.Graph.from_edges(np.loadtxt(options.networks / name / "edges.tsv", int))
 
 
 def blocks(labellings):
@@ -114,14 +124,21 @@ def planted(options):
 
 
 def real(options):
+    _fits({name: network(name, options) for name in REAL}, options)
+
+
+def kinds(options):
+    _fits({name: sbm.read_graph(options.networks / name / file, **how) for name, (file, how) in KINDS.items()}, options)
+
+
+def _fits(graphs, options):
     table("network", "nodes", "graph-tool s", "K", "DL", "sbmjax s", "K", "DL", "worst DL", "ratio", "fresh s")
     ratios, excesses, compiled = [], [], 0
-    for name in REAL:
-        edges = np.loadtxt(options.networks / name / "edges.tsv", int)
-        problem = Problem(edges, edges.max() + 1, options)
-        ours, runs = problem.ours("DegreeCorrected", RUNS), problem.theirs(RUNS, "--degree-corrected")
+    for name, graph in graphs.items():
+        problem = Problem.of(graph, options)
+        ours, runs = problem.ours("DegreeCorrected", options.runs), problem.theirs(options.runs, "--degree-corrected")
         seconds, length = (median(one[field] for one in runs) for field in ("seconds", "length"))
-        excess = np.array(problem.our_lengths()) / length - 1
+        excess = np.array(problem.peer("score", problem.labels, "--degree-corrected")) / length - 1
         excesses.append(excess)
         compiled += ours["compiled"] > 0
         if problem.num_nodes > 1000:
@@ -130,8 +147,66 @@ def real(options):
         fit = f"{ours['seconds']:.2f}", blocks(ours["labels"]), f"{np.median(excess):+.2%}", f"{excess.max():+.2%}"
         row(name, f"{problem.num_nodes:,}", *peer, *fit, f"{seconds / ours['seconds']:.1f}x", f"{ours['fresh']:.1f}")
     print(f"\nOver 1,000 nodes: {geometric_mean(ratios):.1f}x as a geometric mean, and at least {min(ratios):.1f}x.")
-    print(f"Networks tied or beaten, by key: {(np.array(excesses) < 1e-9).sum(0).tolist()} of {len(REAL)}.")
+    print(f"Networks tied or beaten, by key: {(np.array(excesses) < 1e-9).sum(0).tolist()} of {len(graphs)}.")
     print(f"Networks that compiled anything anew with 5% of their edges removed: {compiled}.")
+
+
+def links(options):
+    """A tenth of the edges and as many non-edges are hidden. graph-tool sees them all as non-edges."""
+    table("network", "AUC of graph-tool's labels", "AUC of ours", "AUC of our memberships")
+    model, rng = sbm.DegreeCorrected(), np.random.default_rng(0)
+    for name in "polblogs", "email-eu-core", "cora", "facebook-ego":
+        matrix = (graph := network(name, options)).to_scipy()
+        edges = rng.choice(np.stack(sparse.triu(matrix).coords, 1), graph.num_edges // 10, replace=False)
+        others = rng.permutation(np.unique(np.sort(rng.integers(graph.num_nodes, size=(3 * len(edges), 2))), axis=0))
+        pairs = np.concatenate([edges, others[(matrix[*others.T] == 0) & (others[:, 0] < others[:, 1])][: len(edges)]])
+        posterior = sbm.fit(model, observed := graph.hide(pairs), key=KEY)
+        theirs = Problem.of(observed, options).peer("fit", 0, "--degree-corrected", OMP_NUM_THREADS="1")["labels"]
+        scored = [sbm.Posterior.from_draws(model, observed, np.array([labels])) for labels in (theirs, posterior.labels)]
+        row(name, *(f"{one.held_out(pairs, graph).auc:.4f}" for one in (*scored, posterior)))
+
+
+def sampling(options):
+    table("million updates a second", "`mcmc_sweep`", "`gibbs_sweep`", "sbmjax", "ratio", "ratio")
+    for name in "planted-1e3", "dense-2e3", "planted-1e4", "planted-1e5":
+        edges, truth = workloads.load(name)
+        problem, graph = Problem(edges, len(truth), options), sbm.Graph.from_edges(edges, len(truth))
+        np.save(problem.labels, truth)
+        theirs = np.max([problem.peer("sweep", problem.labels, OMP_NUM_THREADS=str(count)) for count in (1, os.process_cpu_count())], 0)
+        ours = _update_rate(sbm.BlockModel(int(truth.max()) + 1), graph, sbm.Gibbs(start=truth))
+        row(name, *(f"{rate / 1e6:.2f}" for rate in (*theirs, ours)), *(f"{ours / rate:.1f}x" for rate in theirs))
+    table("effective draws a second", "graph-tool", "its R-hat", "sbmjax", "its R-hat", "ratio")
+    for name, sweeps in ("football", 10_000), ("polbooks", 10_000), ("email-eu-core", 700):
+        graph = network(name, options)
+        with warnings.catch_warnings(action="ignore"):
+            for limit in 1, sweeps:  # the first compiles
+                seconds, posterior = timed(partial(sbm.fit, sbm.DegreeCorrected(), graph, sbm.Gibbs(max_sweeps=limit), key=KEY))
+        traces = np.array(Problem.of(graph, options).peer("sample", seconds, "--degree-corrected", OMP_NUM_THREADS="1"))
+        theirs, ours = mixing(traces - traces.mean()), mixing(posterior.diagnostics["log_joint"])
+        cells = (f"{value:.2f}" for one in (theirs, ours) for value in (one.ess / seconds, one.r_hat))
+        row(name, *cells, f"{ours.ess / theirs.ess:.1f}x")
+
+
+def _update_rate(model, graph, estimator):
+    """After tuning, and with the time for all other moves and for keeping draws included."""
+    state, marks = estimator.init(model, graph, key=KEY, driver=Driver(may_resize=True)), []
+    while not estimator.done(state):
+        state = estimator.step(model, graph, state, key=KEY)
+        if state.position >= 0 or marks:
+            marks.append((float(state.updates), time.perf_counter()))
+    return np.divide(*np.subtract(marks[-1], marks[0]))
+
+
+def batch(options):
+    graphs = [workloads.planted(100, 2 + 2 * (seed % 2), 12, 4, seed)[0] for seed in range(1000)]
+    padded = [np.pad(edges, ((0, max(map(len, graphs)) - len(edges)), (0, 0))) for edges in graphs]
+    theirs = Problem(np.array(padded), 100, options).peer("fit-each", 0, OMP_NUM_THREADS="1")
+    fit = jax.jit(jax.vmap(lambda graph, key: sbm.Variational(8).fit(sbm.BlockModel(), graph, key=key).num_blocks))
+    arguments = sbm.Graph.stack([sbm.Graph.from_edges(edges, 100) for edges in graphs]), jax.random.split(KEY, 1000)
+    seconds, found = timed(partial(fit.lower(*arguments).compile(), *arguments))
+    table("1,000 graphs of 100 nodes", "seconds", "true number of blocks")
+    for name, taken, counts in ("graph-tool, in a loop", theirs["seconds"], theirs["blocks"]), ("sbmjax, under `vmap`", seconds, found):
+        row(name, f"{taken:.1f}", f"{np.mean(np.array(counts) == np.tile([2, 4], 500)):.1%}")
 
 
 def first_fit(options):
@@ -149,11 +224,12 @@ def first_fit(options):
 
 
 if __name__ == "__main__":
-    parts = {"first-fit": first_fit, "planted": planted, "real": real}
+    parts = {"first-fit": first_fit, "planted": planted, "real": real, "kinds": kinds, "links": links, "sampling": sampling, "batch": batch}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("graph_tool", help="the Python of an environment that has graph-tool")
     parser.add_argument("networks", type=Path)
     parser.add_argument("--cutoff", type=float, default=900, help="seconds after which a graph-tool run is cut off")
+    parser.add_argument("--runs", type=int, default=5, help="fits of each real network, on each side")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
