@@ -88,9 +88,7 @@ class Problem:
 
     def peer(self, job, *arguments, **settings):
         worker = HERE / "graph_tool_worker.py"
-        return json.loads(
-            run(self.options.graph_tool, "-Wignore", worker, job, self.file, *arguments, **settings)
-        )
+        return json.loads(run(self.options.graph_tool, "-Wignore", worker, job, self.file, *arguments, **settings))
 
 
 def network(name, options):
@@ -162,7 +160,9 @@ def links(options):
         pairs = np.concatenate([edges, others[(matrix[*others.T] == 0) & (others[:, 0] < others[:, 1])][: len(edges)]])
         posterior = sbm.fit(model, observed := graph.hide(pairs), key=KEY)
         theirs = Problem.of(observed, options).peer("fit", 0, "--degree-corrected", OMP_NUM_THREADS="1")["labels"]
-        scored = [sbm.Posterior.from_draws(model, observed, np.array([labels])) for labels in (theirs, posterior.labels)]
+        scored = [
+            sbm.Posterior.from_draws(model, observed, np.array([labels])) for labels in (theirs, posterior.labels)
+        ]
         row(name, *(f"{one.held_out(pairs, graph).auc:.4f}" for one in (*scored, posterior)))
 
 
@@ -172,7 +172,13 @@ def sampling(options):
         edges, truth = workloads.load(name)
         problem, graph = Problem(edges, len(truth), options), sbm.Graph.from_edges(edges, len(truth))
         np.save(problem.labels, truth)
-        theirs = np.max([problem.peer("sweep", problem.labels, OMP_NUM_THREADS=str(count)) for count in (1, os.process_cpu_count())], 0)
+        theirs = np.max(
+            [
+                problem.peer("sweep", problem.labels, OMP_NUM_THREADS=str(count))
+                for count in (1, os.process_cpu_count())
+            ],
+            0,
+        )
         ours = _update_rate(sbm.BlockModel(int(truth.max()) + 1), graph, sbm.Gibbs(start=truth))
         row(name, *(f"{rate / 1e6:.2f}" for rate in (*theirs, ours)), *(f"{ours / rate:.1f}x" for rate in theirs))
     table("effective draws a second", "graph-tool", "its R-hat", "sbmjax", "its R-hat", "ratio")
@@ -180,7 +186,9 @@ def sampling(options):
         graph = network(name, options)
         with warnings.catch_warnings(action="ignore"):
             for limit in 1, sweeps:  # the first compiles
-                seconds, posterior = timed(partial(sbm.fit, sbm.DegreeCorrected(), graph, sbm.Gibbs(max_sweeps=limit), key=KEY))
+                seconds, posterior = timed(
+                    partial(sbm.fit, sbm.DegreeCorrected(), graph, sbm.Gibbs(max_sweeps=limit), key=KEY)
+                )
         traces = np.array(Problem.of(graph, options).peer("sample", seconds, "--degree-corrected", OMP_NUM_THREADS="1"))
         theirs, ours = mixing(traces - traces.mean()), mixing(posterior.diagnostics["log_joint"])
         cells = (f"{value:.2f}" for one in (theirs, ours) for value in (one.ess / seconds, one.r_hat))
@@ -205,7 +213,10 @@ def batch(options):
     arguments = sbm.Graph.stack([sbm.Graph.from_edges(edges, 100) for edges in graphs]), jax.random.split(KEY, 1000)
     seconds, found = timed(partial(fit.lower(*arguments).compile(), *arguments))
     table("1,000 graphs of 100 nodes", "seconds", "true number of blocks")
-    for name, taken, counts in ("graph-tool, in a loop", theirs["seconds"], theirs["blocks"]), ("sbmjax, under `vmap`", seconds, found):
+    for name, taken, counts in (
+        ("graph-tool, in a loop", theirs["seconds"], theirs["blocks"]),
+        ("sbmjax, under `vmap`", seconds, found),
+    ):
         row(name, f"{taken:.1f}", f"{np.mean(np.array(counts) == np.tile([2, 4], 500)):.1%}")
 
 
@@ -224,7 +235,15 @@ def first_fit(options):
 
 
 if __name__ == "__main__":
-    parts = {"first-fit": first_fit, "planted": planted, "real": real, "kinds": kinds, "links": links, "sampling": sampling, "batch": batch}
+    parts = {
+        "first-fit": first_fit,
+        "planted": planted,
+        "real": real,
+        "kinds": kinds,
+        "links": links,
+        "sampling": sampling,
+        "batch": batch,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("graph_tool", help="the Python of an environment that has graph-tool")
     parser.add_argument("networks", type=Path)

@@ -30,7 +30,13 @@ def calls(edges, size, shape, file):
     graph, labels, usual = sbm.Graph.from_edges(edges, size), np.arange(size) % 8, shape == "planted"
     logits, pairs = jax.random.normal(KEY, (size, 8)), edges[:: max(1, len(edges) // 1000)]
     yield "Graph.from_edges", lambda: sbm.Graph.from_edges(edges, size)
-    estimators = [sbm.Variational(), sbm.GradientAscent(), sbm.BeliefPropagation(), sbm.ModelAveragedGraphon(), sbm.Gibbs(draws=16, max_sweeps=20)]
+    estimators = [
+        sbm.Variational(),
+        sbm.GradientAscent(),
+        sbm.BeliefPropagation(),
+        sbm.ModelAveragedGraphon(),
+        sbm.Gibbs(draws=16, max_sweeps=20),
+    ]
     for model in MODELS if usual else MODELS[2:]:
         name = type(model).__name__
         for estimator in estimators:

@@ -31,7 +31,9 @@ def state_of(graph, labels):
 
 
 def minimised(graph):
-    return gt.minimize_blockmodel_dl(graph, state_args={"deg_corr": corrected}, multilevel_mcmc_args={"entropy_args": OBJECTIVE})
+    return gt.minimize_blockmodel_dl(
+        graph, state_args={"deg_corr": corrected}, multilevel_mcmc_args={"entropy_args": OBJECTIVE}
+    )
 
 
 def timed(work):
@@ -61,7 +63,10 @@ def sweep():
     """Node updates a second, with the number of blocks fixed."""
     graph, sweeps = graph_of(problem["edges"]), max(1, 300_000 // int(problem["nodes"]))
     metropolis, gibbs = (state_of(graph, np.load(argument)) for _ in range(2))
-    runs = lambda: metropolis.mcmc_sweep(niter=sweeps, d=0), lambda: gibbs.gibbs_sweep(niter=sweeps, allow_new_group=False)
+    runs = (
+        lambda: metropolis.mcmc_sweep(niter=sweeps, d=0),
+        lambda: gibbs.gibbs_sweep(niter=sweeps, allow_new_group=False),
+    )
     return [sweeps * graph.num_vertices() / timed(run)[0] for run in runs]
 
 

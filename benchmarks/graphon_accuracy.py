@@ -22,7 +22,9 @@ GRAPHONS = {
     "blocks": lambda u, v: jnp.where(block_of(u) == block_of(v), 0.2 + 0.1 * block_of(u), 0.06),
     "a band": lambda u, v: 0.03 + 0.6 * jnp.exp(-(((u - v) / 0.12) ** 2)),
     "smooth, full rank": lambda u, v: 1 / (1 + jnp.exp(2.5 - 4 * jnp.minimum(u, v) + 2 * jnp.abs(u - v))),
-    "blocks, uneven degrees": lambda u, v: (0.2 + 3 * u % 1) * (0.2 + 3 * v % 1) * jnp.where(3 * u // 1 == 3 * v // 1, 0.4, 0.05),
+    "blocks, uneven degrees": lambda u, v: (
+        (0.2 + 3 * u % 1) * (0.2 + 3 * v % 1) * jnp.where(3 * u // 1 == 3 * v // 1, 0.4, 0.05)
+    ),
 }
 
 
@@ -50,9 +52,16 @@ def errors_and_coverage(w, key):
     graph, positions = sbm.simulate.w_graph(NODES, w, key=key)
     (first, second), matrix = np.triu_indices(NODES, 1), graph.to_scipy().toarray()
     truth = np.asarray(w(positions[first], positions[second]))
-    fits = [sbm.fit(model, graph, sbm.ModelAveragedGraphon(), key=key) for model in (sbm.BlockModel(), sbm.DegreeCorrected())]
+    fits = [
+        sbm.fit(model, graph, sbm.ModelAveragedGraphon(), key=key)
+        for model in (sbm.BlockModel(), sbm.DegreeCorrected())
+    ]
     best = max(fits, key=lambda fit: fit.log_evidence)
-    estimates = thresholded(matrix)[first, second], smoothed(matrix)[first, second], best.edge_probability(first, second)
+    estimates = (
+        thresholded(matrix)[first, second],
+        smoothed(matrix)[first, second],
+        best.edge_probability(first, second),
+    )
     # A graphon is known only up to rearrangement, so a band is read at the estimated positions of two nodes.
     some, graphon = np.random.default_rng(0).choice(len(first), 150), best.graphon
     places = graphon.positions()["mean"].to_numpy()
@@ -61,7 +70,11 @@ def errors_and_coverage(w, key):
     return *errors, best is fits[1], np.mean((low <= truth[some]) & (truth[some] <= high))
 
 
-table("mean squared error x 1,000", "thresholding", "smoothing", "sbmjax", "`DegreeCorrected` chosen", "90% bands cover")
+table(
+    "mean squared error x 1,000", "thresholding", "smoothing", "sbmjax", "`DegreeCorrected` chosen", "90% bands cover"
+)
 for name, w in GRAPHONS.items():
-    *errors, corrected, coverage = np.mean([errors_and_coverage(w, key) for key in jax.random.split(jax.random.key(0), GRAPHS)], 0)
+    *errors, corrected, coverage = np.mean(
+        [errors_and_coverage(w, key) for key in jax.random.split(jax.random.key(0), GRAPHS)], 0
+    )
     row(name, *(f"{error:.2f}" for error in errors), f"{corrected:.0%}", f"{coverage:.0%}")

@@ -42,8 +42,4 @@ np.save(labels_file, labels)
 compilations.clear()
 if len(edges) < 500_000:
     fit(edges[np.random.default_rng(0).random(len(edges)) < 0.95], 0)
-print(
-    json.dumps(
-        {"fresh": fresh, "seconds": seconds, "gigabytes": peak, "compiled": len(compilations)}
-    )
-)
+print(json.dumps({"fresh": fresh, "seconds": seconds, "gigabytes": peak, "compiled": len(compilations)}))

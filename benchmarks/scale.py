@@ -28,7 +28,9 @@ def five_million():
     """Five million nodes and fifty million edges, simulated and fitted."""
     graph, truth = sbm.simulate.planted([312_500] * 16, 14 / 312_500, 6 / 4_687_500, key=KEY)
     seconds, posterior = timed(lambda: sbm.fit(sbm.BlockModel(), graph, key=KEY))
-    print(f"{graph}: {seconds:.0f} s, {posterior.num_blocks} blocks, NMI {nmi(truth, posterior.labels):.4f}, peak {gigabytes():.1f} GB.")
+    print(
+        f"{graph}: {seconds:.0f} s, {posterior.num_blocks} blocks, NMI {nmi(truth, posterior.labels):.4f}, peak {gigabytes():.1f} GB."
+    )
 
 
 def threshold():
@@ -38,7 +40,13 @@ def threshold():
         edges, truth = workloads.planted(size, 2, 2.5, 0.5)
         fit = partial(sbm.fit, sbm.BlockModel(), sbm.Graph.from_edges(edges, size), sbm.BeliefPropagation(), key=KEY)
         seconds, posterior = timed(fit)
-        row(f"{size:,}", f"{seconds:.1f}", posterior.diagnostics["steps"], f"{1 - hamming(truth, posterior.labels) / size:.3f}", f"{gigabytes():.2f}")
+        row(
+            f"{size:,}",
+            f"{seconds:.1f}",
+            posterior.diagnostics["steps"],
+            f"{1 - hamming(truth, posterior.labels) / size:.3f}",
+            f"{gigabytes():.2f}",
+        )
 
 
 def per_step():
@@ -52,17 +60,37 @@ def per_step():
         compiled = jax.jit(mean_field.improve).lower(model, graph, state, 0.0, 1).compile()
         plan, chunks = compiled.memory_analysis(), graph.adjacency.num_chunks
         held = plan.argument_size_in_bytes + plan.output_size_in_bytes + plan.temp_size_in_bytes
-        results = re.findall(r"= (.*?) (?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)\(", compiled.as_text())
-        sent = sum(int(bits) / 8 * np.prod([int(length) for length in shape.split(",") if length]) for bits, shape in re.findall(r"[a-z](\d+)\[([\d,]*)\]", " ".join(results)))
-        formulas = 4 * (chunks * (width + 9) + 6 * size * width) / devices + 8 * size * width * (devices > 1), 8 * size * width * (devices > 1)
-        row(f"{size:,}", f"{graph.num_edges:,}", width, devices, *(f"{value / 1e6:.0f}" for value in (held, formulas[0], sent, formulas[1])))
+        results = re.findall(
+            r"= (.*?) (?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)\(", compiled.as_text()
+        )
+        sent = sum(
+            int(bits) / 8 * np.prod([int(length) for length in shape.split(",") if length])
+            for bits, shape in re.findall(r"[a-z](\d+)\[([\d,]*)\]", " ".join(results))
+        )
+        formulas = (
+            4 * (chunks * (width + 9) + 6 * size * width) / devices + 8 * size * width * (devices > 1),
+            8 * size * width * (devices > 1),
+        )
+        row(
+            f"{size:,}",
+            f"{graph.num_edges:,}",
+            width,
+            devices,
+            *(f"{value / 1e6:.0f}" for value in (held, formulas[0], sent, formulas[1])),
+        )
 
 
 def thousand_fits():
     """Memory while graphs of a thousand different sizes are fitted."""
     table("fits", "GB")
     for count, size in enumerate(np.random.default_rng(0).permutation(np.arange(500, 1500)), 1):
-        str(sbm.fit(sbm.BlockModel(), sbm.Graph.from_edges(workloads.planted(size // 2 * 2, 2, 10, 2, count)[0], size), key=KEY))
+        str(
+            sbm.fit(
+                sbm.BlockModel(),
+                sbm.Graph.from_edges(workloads.planted(size // 2 * 2, 2, 10, 2, count)[0], size),
+                key=KEY,
+            )
+        )
         if count in (100, 250, 500, 1000):
             row(count, f"{gigabytes('VmRSS'):.2f}")
 

@@ -16,6 +16,7 @@ from sbmjax.graphon.counts import motif_counts
 from sbmjax.graphs.convert import as_graph
 from sbmjax.graphs.files.reading import read_graph
 from sbmjax.graphs.graph import Graph
+from sbmjax.graphs.shards import shard
 from sbmjax.models import simulate
 from sbmjax.models.base import Model
 from sbmjax.models.block_model import BlockModel
@@ -63,6 +64,7 @@ __all__ = [
     "partitions",
     "plot",
     "read_graph",
+    "shard",
     "simulate",
     "theory",
 ]

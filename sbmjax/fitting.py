@@ -24,6 +24,7 @@ from sbmjax.graphs.convert import as_graph
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model, require_model, require_problem
 from sbmjax.models.size_priors import SizePrior
+from sbmjax.support.sharding import whole
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_key, is_compiling, is_traced
 
@@ -70,8 +71,8 @@ def fit(
 
 def _run(model: Model, graph: Graph, key: PRNGKeyArray, driver: Driver, estimator: Estimator) -> Posterior:
     if isinstance(estimator, IterativeEstimator):
-        padded = pad_to_bucket(graph, nodes=not isinstance(model.blocks, SizePrior))
-        posterior = estimator.fit(model, padded, key=key, driver=driver)
+        padded = pad_to_bucket(graph, nodes=not isinstance(model.blocks, SizePrior)) if graph.mesh is None else graph
+        posterior = whole(estimator.fit(model, padded, key=key, driver=driver), graph.mesh)
         return _trimmed(posterior, graph, getattr(estimator, "capacity", None) or 0)
     posterior = estimator.fit(
         model, pad_to_bucket(graph, nodes=False) if isinstance(estimator, Exact) else graph, key=key

@@ -15,6 +15,7 @@ from sbmjax.models.densities import bound_of_membership, entropy, expected_log_j
 from sbmjax.models.statistics import Statistics, statistics
 from sbmjax.support.compiling import jit_by_size
 from sbmjax.support.precision import in_float64, with_float
+from sbmjax.support.sharding import placed
 
 _SMALLEST_RATE = 2.0**-8
 _HORIZON = 8  # updates
@@ -44,7 +45,7 @@ class MeanField(eqx.Module):
 @partial(jax.jit, static_argnames="width")
 def start(model: Model, graph: Graph, labels: Int[Array, "n"], num_blocks: Int[Array, ""], width: int) -> MeanField:
     """Certainty in `labels`. The first update computes its bound."""
-    membership = jax.nn.one_hot(jnp.where(graph.node_mask, labels, -1), width)
+    membership = placed(jax.nn.one_hot(jnp.where(graph.node_mask, labels, -1), width), graph.mesh)
     one = jnp.ones((), membership.dtype)
     components = model.mixture.fewest_components(num_blocks)
     totals = Totals(Statistics.zeros(width, directed=graph.directed, hiding=graph.hiding), 0 * one)
@@ -65,7 +66,7 @@ def improve(
         # Moving all nodes at once can overshoot, when neighbours swap blocks. But the direction is one of ascent, so
         # a trial that lowers the bound is halved until it does not.
         bound, totals, logits = evaluate(model, graph, state.trial, state.components)
-        target = jnp.where(graph.node_mask[:, None], jax.nn.softmax(logits), 0)
+        target = jnp.where(graph.node_mask[:, None], jax.nn.softmax(placed(logits, graph.mesh)), 0)
         gain, rounding = bound - state.bound, 2 * jnp.finfo(bound.dtype).eps * jnp.abs(bound)
         accepted = gain >= -rounding
         converged = jnp.where(accepted, gain <= state.rate * tolerance * graph.num_nodes, state.rate <= _SMALLEST_RATE)
@@ -106,6 +107,12 @@ def evaluate(
         bound, totals = with_float((value + totals.entropy, totals), membership.dtype)
     in_use = (jnp.arange(membership.shape[1]) < components)[None]
     return bound, totals, jnp.where(in_use, logits, -1e30)
+
+
+@jax.jit
+def certainty(graph: Graph, membership: Float[Array, "n k"]) -> Scalar:
+    """The mean probability that two draws give a node the same block."""
+    return (membership**2).sum() / graph.num_nodes
 
 
 def differentiable_bound(model: Model, graph: Graph, field: MeanField) -> Scalar:

@@ -149,8 +149,7 @@ class Variational(IterativeEstimator):
             return driver.loop(compete, lambda now: now[0] > last, contest, stage=stage, blocks=lambda now: now[0])[1]
 
         state = self.step(model, graph, state, key=key)
-        membership = state.mean_field.membership
-        certainty = namespace(state).einsum("ik,ik->", membership, membership) / graph.num_nodes
+        certainty = as_array(mean_field.certainty(graph, state.mean_field.membership))
         return driver.when((blocks == 1) | (certainty < _SURE), look, state)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 lazy import networkx as nx
 lazy from scipy import sparse
@@ -37,6 +38,7 @@ class Graph:
     true_size: Int[Array, ""] | None = None  # set when the last nodes are padding
     status: Int[Array, ""] = field(default_factory=lambda: np.zeros((), np.int32))  # type: ignore[assignment]
     marks: Marks | None = None  # None for a simple, undirected, fully observed graph
+    mesh: Mesh | None = None  # the devices that its nodes are spread over
     source: Source = field(default_factory=Source)
 
     @classmethod
@@ -337,7 +339,7 @@ class Graph:
 
 
 jax.tree_util.register_dataclass(
-    Graph, ["adjacency", "matrix", "true_size", "status", "marks"], [], drop_fields=["source"]
+    Graph, ["adjacency", "matrix", "true_size", "status", "marks"], ["mesh"], drop_fields=["source"]
 )
 
 

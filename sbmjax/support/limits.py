@@ -3,6 +3,7 @@
 import os
 from numbers import Integral
 from pathlib import Path
+lazy import resource
 
 import jax
 
@@ -10,6 +11,10 @@ import jax
 MAX_NODES = 100_000_000
 MAX_EDGES = 400_000_000
 MAX_TOTAL_COUNT = 1_000_000_000  # of all edges' counts, whose sums are int32
+MAX_FILE_BYTES = 16_000_000_000  # also after decompression
+# Graphs seldom compress more than fiftyfold, and a file made to exhaust memory does a thousandfold.
+MAX_EXPANSION, ALWAYS_UNPACKED_BYTES = 200, 256_000_000
+MAX_NESTING = 64  # levels in GML and GraphML
 # Pairs of blocks are indexed by int32, and a search holds two halves of every block.
 MAX_BLOCKS = 16_000
 
@@ -67,4 +72,5 @@ def _memory_size() -> float:
         return 1e12
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(physical, int(container)) if container.isdigit() else physical
+    caps = resource.getrlimit(resource.RLIMIT_AS)[0], int(container) if container.isdigit() else -1
+    return min([physical, *(cap for cap in caps if cap > 0)])

@@ -18,7 +18,7 @@ from sbmjax.models.base import Model
 from sbmjax.partitions.matching import overlaps, unmatched
 from sbmjax.partitions.sizes import Vector, pairs_inside
 from sbmjax.support.limits import require_count
-from sbmjax.support.sharding import spread
+from sbmjax.support.sharding import all_devices, placed, whole
 from sbmjax.support.tracing import as_key, as_parameter
 from sbmjax.theory.bound import Problem, require_problem
 from sbmjax.theory.conversions import miss_from_hellinger
@@ -152,9 +152,9 @@ def _outcomes(
         entries = 40 * max_edges + sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(fit, keys[0])))
         batches = -(-len(keys) // int(np.clip(_ENTRIES_A_BATCH // entries, 1, _LARGEST_BATCH)))
         batch = -(-len(keys) // batches // jax.device_count()) * jax.device_count()
-        compiled = jax.jit(jax.vmap(replicate))
+        compiled, mesh = jax.jit(jax.vmap(replicate)), all_devices() if jax.device_count() > 1 else None
         found = [
-            jax.device_get(compiled(spread(keys[(np.arange(batch) + first) % len(keys)])))
+            jax.device_get(whole(compiled(placed(keys[(np.arange(batch) + first) % len(keys)], mesh)), mesh))
             for first in range(0, len(keys), batch)
         ]
     except TypeError:  # which JAX's errors about traced values all are; any other comes up again in the loop

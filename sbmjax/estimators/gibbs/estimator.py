@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from sbmjax.estimators import sized
@@ -30,6 +31,7 @@ from sbmjax.models.densities import log_joint
 from sbmjax.models.size_priors import SizePrior
 from sbmjax.partitions.labels import as_labels, canonical
 from sbmjax.support.limits import UnsupportedError, require_count, require_memory
+from sbmjax.support.sharding import all_devices, placed, whole
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_array, as_key, constant, is_traced, namespace, on_device
 
@@ -55,6 +57,7 @@ class Gibbs(IterativeEstimator):
         effective_draws: How many independent draws to aim for: by default 400, or 0.4 of all that are kept.
         max_sweeps: The most sweeps of each chain; at least `1.25 * draws` are made. The default falls with the graph's size.
         start: Where all chains start: a number of random blocks, or a label per node.
+        shard: Whether to spread the chains over all devices, whose number must divide theirs.
     """
 
     capacity: int | None = eqx.field(static=True)
@@ -62,6 +65,7 @@ class Gibbs(IterativeEstimator):
     draws: int | None = eqx.field(static=True)
     effective_draws: int | None = eqx.field(static=True)
     max_sweeps: int | None = eqx.field(static=True)
+    mesh: Mesh | None = eqx.field(static=True)
     start_blocks: int | None = eqx.field(static=True)
     start_labels: Int[Array, "n"] | None
 
@@ -74,6 +78,7 @@ class Gibbs(IterativeEstimator):
         effective_draws: int | None = None,
         max_sweeps: int | None = None,
         start: int | Sequence[int] | ArrayLike | None = None,
+        shard: bool = False,
     ) -> None:
         def optional(value: Any, name: str, least: int = 1) -> int | None:
             return None if value is None else require_count(value, name, least=least)
@@ -81,6 +86,9 @@ class Gibbs(IterativeEstimator):
         self.capacity, self.chains = optional(capacity, "capacity"), require_count(chains, "chains")
         self.draws, self.max_sweeps = optional(draws, "draws", 8), optional(max_sweeps, "max_sweeps")
         self.effective_draws = optional(effective_draws, "effective_draws")
+        if shard and self.chains % jax.device_count():
+            raise ValueError(f"{chains} chains do not divide among {jax.device_count()} devices. Change chains=.")
+        self.mesh = all_devices() if shard else None
         labelled = start is not None and as_array(start).ndim > 0
         self.start_labels = on_device(canonical(as_labels(start, "start"))) if labelled else None
         self.start_blocks = None if labelled else optional(start, "start")
@@ -114,7 +122,9 @@ class Gibbs(IterativeEstimator):
         window, tile = _window(nodes, arcs)
         shapes = {"chains": self.chains, "draws": draws, "width": width, "window": window, "tile": tile}
         spread = self.start_labels is None and self.start_blocks is None
-        return _prepare(model, graph, starts, key, limits, spread=spread, **shapes)
+        return _prepare(
+            *placed((model, graph, starts), self.mesh, None), key, limits, spread=spread, mesh=self.mesh, **shapes
+        )
 
     def step(self, model: Model, graph: Graph, state: GibbsState, *, key: PRNGKeyArray) -> GibbsState:
         sweeps = max(1, int(_WORK_A_STEP / _work(graph.size, graph.adjacency.neighbors.size)))
@@ -124,12 +134,11 @@ class Gibbs(IterativeEstimator):
         return state.done
 
     def finish(self, model: Model, graph: Graph, state: GibbsState) -> Posterior:
-        return Posterior(
-            model, graph, **_results(*constant((model, graph)), state), evidence_kind="none", method="Gibbs"
-        )
+        results = whole(_results(*constant((model, graph)), state), self.mesh)
+        return Posterior(model, graph, **results, evidence_kind="none", method="Gibbs")
 
     def blocks_in(self, state: GibbsState) -> Int[Array, ""]:
-        return (as_array(state.chains.counts.sizes) > 0).sum(1).max()
+        return (as_array(whole(state.chains.counts.sizes, self.mesh)) > 0).sum(1).max()
 
     def _starts(self, model: Model, graph: Graph, nodes: int, key: PRNGKeyArray, driver: Driver) -> tuple[Any, int]:
         """Labels for each chain, or fits that respect the sizes; and the room to make for blocks."""
@@ -188,7 +197,7 @@ def _is_whole(graph: Graph) -> Any:
     return graph.matrix is None or ((graph.matrix == 0) | (graph.matrix == 1)).all()
 
 
-@partial(jax.jit, static_argnames=("spread", "chains", "draws", "width", "window", "tile"))
+@partial(jax.jit, static_argnames=("spread", "mesh", "chains", "draws", "width", "window", "tile"))
 def _prepare(
     model: Model,
     graph: Graph,
@@ -197,6 +206,7 @@ def _prepare(
     limits: tuple[Array, Array],
     *,
     spread: bool,
+    mesh: Mesh | None,
     chains: int,
     draws: int,
     width: int,
@@ -214,7 +224,7 @@ def _prepare(
     labels = jnp.pad(jnp.minimum(starts, width - 1)[:, plan.order], ((0, 0), (0, window))) * ordered.node_mask[None]
     may_outgrow = width < jnp.minimum(model.blocks.max_components(graph.size), graph.num_nodes)
     return run.start(
-        Setting(landscape, offset, plan, destinations, may_outgrow, *limits), labels.astype(jnp.int32), draws
+        Setting(landscape, offset, plan, destinations, may_outgrow, *limits, mesh), labels.astype(jnp.int32), draws
     )
 
 

@@ -14,6 +14,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.estimators.gibbs.diagnostics import Mixing, mixing
@@ -26,6 +27,7 @@ from sbmjax.estimators.gibbs.sweeps import Tuning, sweep
 from sbmjax.estimators.results.assembly import label_type
 from sbmjax.estimators.search.noise import random_bits
 from sbmjax.support.indexing import sum_by
+from sbmjax.support.sharding import placed
 from sbmjax.support.status import Status
 
 # Functions of a partition that are blind to the names of its blocks.
@@ -46,6 +48,7 @@ class Setting(eqx.Module):
     may_outgrow: Bool[Array, ""]  # the prior allows more blocks than there is room for
     max_sweeps: Int[Array, ""]
     wanted_ess: Scalar
+    mesh: Mesh | None = eqx.field(static=True)  # the devices that the chains are spread over
 
 
 class Store(NamedTuple):
@@ -125,10 +128,12 @@ def _sweep_all(setting: Setting, key: PRNGKeyArray, state: GibbsState) -> GibbsS
     keys = jax.random.split(jax.random.fold_in(key, state.sweeps), (count + 1, 3))
     backward = jax.random.key_data(keys[-1, 0])[0] % 2 == 0
     # On one CPU, batched scatters are slow and a batch cannot skip the windows in which nothing moved.
-    side_by_side = jax.default_backend() != "cpu" or jax.device_count() > 1
+    side_by_side = jax.default_backend() != "cpu" or setting.mesh is not None
 
     def each(function: Callable[..., Any], *arguments: Any) -> Any:
-        return jax.vmap(function)(*arguments) if side_by_side else lax.map(lambda one: function(*one), arguments)
+        if side_by_side:
+            return placed(jax.vmap(function)(*placed(arguments, setting.mesh)), setting.mesh)
+        return lax.map(lambda one: function(*one), arguments)
 
     swept = each(partial(sweep, landscape, setting.plan, backward), state.chains, state.tunings, keys[:-1, 0])
 

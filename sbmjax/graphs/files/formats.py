@@ -11,11 +11,14 @@ lazy import scipy.io
 from sbmjax.graphs.convert import records_from_matrix, records_from_networkx, usable_names
 from sbmjax.graphs.graph import require_square
 from sbmjax.graphs.records import EdgeRecords
-from sbmjax.support.limits import require_graph_size
+from sbmjax.support.limits import MAX_NESTING, TooLargeError, require_graph_size, require_memory
+
+_BYTES_OF_MEMORY_PER_BYTE = 40
 
 
 def read_gml(text: str) -> EdgeRecords:
     """Nodes are named by their labels if those are all different, and otherwise by their ids."""
+    _require_parsable(text, "GML", r'"[^"\n]*"|#.*|(\[)|(\])')
     # Many files repeat an edge without declaring a multigraph, and NetworkX would refuse them.
     text = re.sub(r"(?m)^(\s*graph\s*\[)", r"\1 multigraph 1 ", text, count=1)
     try:
@@ -28,6 +31,7 @@ def read_gml(text: str) -> EdgeRecords:
 
 def read_graphml(text: str) -> EdgeRecords:
     """Nodes are named by their ids."""
+    _require_parsable(text, "GraphML", r"<(?:(\w)[^<>]*(?<!/)>|(/))")
     try:
         graph = nx.parse_graphml(text.lstrip(), force_multigraph=True)
     except (nx.NetworkXError, ParseError, RecursionError, KeyError, ValueError) as error:
@@ -49,6 +53,18 @@ def read_matrix_market(text: str) -> EdgeRecords:
     except (ValueError, OverflowError) as error:
         raise _damaged("Matrix Market", error) from None
     return records_from_matrix(matrix)
+
+
+def _require_parsable(text: str, kind: str, brackets: str) -> None:
+    """The pattern's first group opens a level, and its second closes one."""
+    require_memory(_BYTES_OF_MEMORY_PER_BYTE * len(text), f"Parsing this {kind}", "Save the graph as an edge list.")
+    depth = 0
+    for bracket in re.finditer(brackets, text):
+        depth += (bracket.lastindex == 1) - (bracket.lastindex == 2)
+        if depth > MAX_NESTING:
+            raise TooLargeError(
+                f"The {kind} is nested over {MAX_NESTING} levels deep, which is the limit. Export it without nested attributes."
+            )
 
 
 def _damaged(kind: str, error: Exception) -> ValueError:

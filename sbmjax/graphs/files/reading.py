@@ -17,7 +17,14 @@ from sbmjax.graphs.files.formats import read_gml, read_graphml, read_matrix_mark
 from sbmjax.graphs.files.pajek import read_pajek
 from sbmjax.graphs.graph import Graph
 from sbmjax.graphs.records import EdgeRecords, Weight
-from sbmjax.support.limits import UnsupportedError, require_memory
+from sbmjax.support.limits import (
+    ALWAYS_UNPACKED_BYTES,
+    MAX_EXPANSION,
+    MAX_FILE_BYTES,
+    TooLargeError,
+    UnsupportedError,
+    require_memory,
+)
 
 # A format is known by how its files begin, or failing that by its suffixes. Anything else is an edge list.
 _FORMATS: list[tuple[str, tuple[str, ...], Callable[[str], EdgeRecords]]] = [
@@ -78,10 +85,18 @@ def _parse(
 
 
 def _unpacked(path: Path) -> bytes:
+    stored = path.stat().st_size
+    limit = min(MAX_FILE_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * stored))
+
     def require_room(size: int) -> None:
+        if size > limit:
+            remedy = "Use a smaller graph." if limit == MAX_FILE_BYTES else "If it is a graph, decompress it first."
+            raise TooLargeError(
+                f"{path} is too large: it holds over {limit / 1e6:,.0f} MB of text, the limit for it. {remedy}"
+            )
         require_memory(_BYTES_OF_MEMORY_PER_BYTE * size, f"Reading {path}", "Use a smaller graph.")
 
-    require_room(path.stat().st_size)
+    require_room(stored)
     opener: Callable[[IO[bytes]], Any]
     failure: type[Exception]
     match path.suffix.lower():

@@ -1,0 +1,34 @@
+"""Graphs on several devices."""
+
+from dataclasses import replace
+
+import jax
+
+from sbmjax.graphs.graph import Graph
+from sbmjax.support.limits import UnsupportedError
+from sbmjax.support.sharding import all_devices, placed
+from sbmjax.support.tracing import require_concrete
+
+
+def shard(graph: Graph) -> Graph:
+    """Spread a graph over all devices, by nodes; or a stack of graphs, by graphs.
+
+    With several processes, each passes the same graph. One graph's arrays are padded to a multiple of the devices.
+    """
+    if not isinstance(graph, Graph):
+        raise TypeError(f"shard takes a Graph or a stack of them; got {type(graph).__name__}. Use as_graph first.")
+    require_concrete(graph, "shard")
+    mesh, count = all_devices(), jax.device_count()
+    if graph.status.ndim:
+        if len(graph.status) % count:
+            raise ValueError(
+                f"{len(graph.status)} graphs do not divide among {count} devices. Stack a multiple of {count}."
+            )
+        return placed(jax.device_get(graph), mesh)
+    if graph.matrix is not None:
+        raise UnsupportedError("A relaxed graph cannot be sharded. Use as_graph on a concrete matrix.")
+    size, num_chunks = (-(-length // count) * count for length in (graph.size, graph.adjacency.num_chunks))
+    padded = jax.device_get(graph.padded(None if size == graph.size else size, num_chunks))
+    # The chunks are in order of node, so cutting them evenly gives each device a run of nodes with as many edges.
+    spread = jax.tree.map(lambda array: placed(array, mesh, -1 if array.shape[-1:] == (num_chunks,) else None), padded)
+    return replace(spread, mesh=mesh, source=graph.source)
