@@ -53,7 +53,8 @@ def compare(
     tighter. With `truth`, a label per node, `nmi` and `ari` give the agreement with it. The posteriors are in
     `frame.attrs["posteriors"]`, by row, with None for a pair that cannot work.
     """
-    models, estimators = (list(given) if isinstance(given, Sequence) else [given] for given in (models, estimators))  # type: ignore[assignment]
+    models = models if isinstance(models, Sequence) else [models]
+    estimators = estimators if isinstance(estimators, Sequence) else [estimators]
     for model in models:
         require_model(model)
     for estimator in estimators:

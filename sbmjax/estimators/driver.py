@@ -56,7 +56,7 @@ class Driver:
         if not is_traced(condition):
             return change(state) if condition else state
         # Under vmap, `cond` would always run its branch; a loop runs only if some member of the batch needs it.
-        pending = condition, state
+        pending: tuple[Any, State] = condition, state
         return lax.while_loop(lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), pending)[1]
 
     def map(self, function: Callable[[Array], Array], items: Array) -> Array:

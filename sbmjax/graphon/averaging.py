@@ -58,7 +58,7 @@ def averaged_graphon(
             places[labels[:size]], degrees, stats.edges[square], stats.pairs[square], concentration, graph.counted
         )
 
-    return SmoothGraphon(list(map(smooth_fit, memberships)), counts, shares, graph.names, seed)
+    return SmoothGraphon(list(map(smooth_fit, memberships)), counts.tolist(), shares, graph.names, seed)
 
 
 _statistics = jax.jit(statistics, static_argnums=2)

@@ -85,7 +85,7 @@ class Graphon(ABC):
         """Draw whole graphons, each a function of u and v."""
         num, rng = require_count(num, "num"), np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
         require_memory(num * (1000 + 8 * self.components.max() ** 2), f"{num:,} graphons", "Draw fewer at a time.")
-        return [self._draw(fit, rng) for fit in rng.choice(len(self.weights), num, p=self.weights)]
+        return [self._draw(fit, rng) for fit in rng.choice(len(self.weights), num, p=self.weights).tolist()]
 
     def positions(self) -> pd.DataFrame:
         """A row per node name: the `mean` and `std` of its latent position in [0, 1]."""

@@ -49,7 +49,7 @@ class Motif:
             raise ValueError("A motif may have no loops. Put zeros on its diagonal.")
         if (matrix != matrix.T).any():
             raise ValueError("A motif is undirected, so its matrix must be symmetric.")
-        return cls(len(matrix), tuple(map(tuple, np.argwhere(np.triu(matrix)).tolist())))
+        return cls(len(matrix), tuple((i, j) for i, j in np.argwhere(np.triu(matrix)).tolist()))
 
     @property
     def degrees(self) -> list[int]:

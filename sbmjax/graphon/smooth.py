@@ -96,7 +96,8 @@ class SmoothGraphon(Graphon):
     def _draws(self) -> list[GraphonDraw]:
         rng = np.random.default_rng(self._seed)
         return [
-            self._draw(fit, rng) for fit in np.searchsorted(np.cumsum(self.weights), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+            self._draw(int(fit), rng)
+            for fit in np.searchsorted(np.cumsum(self.weights), (np.arange(_DRAWS) + 0.5) / _DRAWS)
         ]
 
     def _over_draws(self, summary: Callable[..., np.ndarray], u: Points, v: Points, *other: Points) -> np.ndarray:
@@ -135,7 +136,7 @@ class SmoothGraphon(Graphon):
 
     def _position_moments(self, fit: int) -> Float[np.ndarray, "2 n"]:
         one, rng = self.fits[fit], np.random.default_rng(self._seed)
-        curves = np.mean([one.draw(rng).curves for _ in range(32)], 0)  # type: ignore[misc]
+        curves = np.mean([one.draw(rng).curves for _ in range(32)], 0)
         expected = curves * (np.bincount(one.labels, one.degrees) / np.bincount(one.labels))[:, None]
         (blocks, degrees), kinds = np.unique([one.labels, one.degrees], axis=1, return_inverse=True)
         along = special.softmax(special.xlogy(degrees[:, None], expected[blocks]) - expected[blocks], axis=1)

@@ -42,7 +42,11 @@ class StepFit:
     def parameters(self) -> np.ndarray:
         """For each pair of blocks, the flat index of the entry whose value it has."""
         rows, columns = np.indices(self.linked.shape)
-        return (rows != columns) * 1 if self.tied else np.minimum(rows, columns) * len(rows) + np.maximum(rows, columns)
+        return (
+            (rows != columns) * 1
+            if self.tied
+            else np.minimum(rows, columns) * len(self.shapes) + np.maximum(rows, columns)
+        )
 
     def motif_mean(self, motif: Motif) -> float:
         """Exactly: each vertex and edge is a draw from a Polya urn, which the earlier ones have added to."""

@@ -324,7 +324,7 @@ class Graph:
         """The same graph, with marks that have room for counts and hidden pairs if asked."""
         adjacency, marks = jax.tree.map(as_array, self.adjacency), self.marks
         marks = marks or Marks.of(adjacency.is_edge[None], None, adjacency.owners, self.size, counted=False)
-        hidden = np.zeros(marks.values.shape, np.int32) if hiding and marks.hidden is None else marks.hidden
+        hidden: Any = np.zeros(marks.values.shape, np.int32) if hiding and marks.hidden is None else marks.hidden
         return replace(self, marks=replace(marks, hidden=hidden, counted=counted))
 
     def _padded(self, size: int | None, num_chunks: int) -> Graph:

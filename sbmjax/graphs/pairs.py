@@ -78,6 +78,7 @@ def mark(
     """Each pair has a value and, unless `hidden` is None, a flag. Repeats add up if `counted`; a flag wipes a value."""
     xp = namespace(pairs, values, hidden)
     pairs = xp.where((values > 0 if hidden is None else (values > 0) | hidden)[:, None], pairs, 0)
+    places: Any
     if xp is np:
         kept = pairs[:, 0] != pairs[:, 1]
         values, hidden = values[kept], None if hidden is None else hidden[kept]

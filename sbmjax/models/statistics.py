@@ -38,8 +38,8 @@ class Statistics(eqx.Module):
         """From totals over ordered pairs of nodes, in which an undirected edge comes up twice."""
         degrees = jnp.stack([arcs.sum(axis) for axis in (1, 0)[: 1 + directed]], 1)
         matrices = arcs, pairs if hidden is None else jnp.maximum(pairs - hidden, 0), hidden
-        once = matrices if directed else jax.tree.map(_halved_within, matrices)
-        return cls(sizes, degrees, *once, jnp.zeros_like(degrees) + spread)
+        edges, pairs, hidden = matrices if directed else jax.tree.map(_halved_within, matrices)
+        return cls(sizes, degrees, edges, pairs, hidden, jnp.zeros_like(degrees) + spread)
 
     @classmethod
     def zeros(cls, width: int, *, directed: bool, hiding: bool = False) -> Statistics:

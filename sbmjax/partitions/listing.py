@@ -55,4 +55,4 @@ class Listing:
 
         # Entries for more blocks than there are earlier nodes are never read, and may be huge.
         table = np.array([[min(count, 2**31 - 1) for count in row] for row in self._completions[1:]], np.int32)
-        return jnp.pad(lax.scan(label_next, (ranks, jnp.ones_like(ranks)), table)[1].T, ((0, 0), (1, 0)))
+        return jnp.pad(lax.scan(label_next, (ranks, jnp.ones_like(ranks)), jnp.asarray(table))[1].T, ((0, 0), (1, 0)))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +67,7 @@ def _place(cost: Float[Array, "r c"], duals: _Duals, row: Int[Array, ""]) -> _Du
     """Find the cheapest chain of displacements that ends in a free column, and shift the rows along it."""
     columns = jnp.arange(cost.shape[1], dtype=jnp.int32)
 
-    def extend(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def extend(carry: Any) -> Any:
         current, column, slack, previous, seen, moved, row_duals, column_duals = carry
         reduced = cost[current] - row_duals[current] - column_duals
         closer = ~seen & (reduced < slack)

@@ -84,11 +84,17 @@ def block_graph(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
         lines = np.stack([places[sources], places[targets]], 1)
         ax.add_collection(collections.LineCollection(list(lines), linewidths=widths, colors=GREY, zorder=1))
     ax.scatter(
-        *places.T, s=areas, c=[COLORS[block % len(COLORS)] for block in range(len(sizes))], edgecolors="white", zorder=2
+        places[:, 0],
+        places[:, 1],
+        s=areas,
+        c=[COLORS[block % len(COLORS)] for block in range(len(sizes))],
+        edgecolors="white",
+        zorder=2,
     )
     for block, place in enumerate(places[:_MOST_BORDERS] if len(sizes) <= _MOST_BORDERS else []):
         ax.text(
-            *place,
+            place[0],
+            place[1],
             str(block),
             ha="center",
             va="center",

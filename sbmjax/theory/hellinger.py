@@ -24,7 +24,7 @@ def neg_log_affinity(p: ArrayLike, q: ArrayLike) -> Any:
     xp = namespace(p, q)
     sums = xp.sqrt(p) + xp.sqrt(q), xp.sqrt(1 - p) + xp.sqrt(1 - q)
     distance = sum(((p - q) / xp.where(total > 0, total, 1)) ** 2 for total in sums) / 2
-    floor = max(_LEAST_AFFINITY, xp.finfo(distance.dtype).tiny)
+    floor = max(_LEAST_AFFINITY, xp.finfo(xp.result_type(distance)).tiny)
     return xp.where(distance < 0.5, -xp.log1p(-xp.minimum(distance, 0.5)), -xp.log(xp.maximum(_affinity(p, q), floor)))[
         ()
     ]

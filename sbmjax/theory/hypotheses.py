@@ -168,6 +168,6 @@ def _evidence_bound(posterior: Posterior) -> float:
             "The guarantees need nodes that are alike within a block. Fit a PlantedPartition or a BlockModel."
         )
     bound = float(log_joint(model if fair else BlockModel(model.blocks, (1, 1)), posterior.graph, posterior.labels))
-    if fair and posterior.evidence_kind in ("exact", "lower bound") and np.isfinite(posterior.log_evidence):
+    if fair and posterior.evidence_kind in ("exact", "lower bound") and math.isfinite(posterior.log_evidence):
         bound = max(bound, float(posterior.log_evidence))
     return bound - 4 * float(np.finfo(posterior.log_evidence.dtype).eps) * abs(bound)  # rounding must not raise it

@@ -157,7 +157,7 @@ def _best_product(truth: Interval, first: Any, others: Any) -> Any:
         totals = np.arange(max(0, fewest - left * (len(others) - 1)), most + 1)
         earlier = totals[:, None] - np.arange(len(others))[None] - start
         sums = best[np.clip(earlier, 0, len(best) - 1)] + others[None]
-        best, start = xp.where((earlier >= 0) & (earlier < len(best)), sums, NOTHING).max(1), totals[0]
+        best, start = xp.where((earlier >= 0) & (earlier < len(best)), sums, NOTHING).max(1), int(totals[0])
     return best[fewest - start : most + 1 - start].max()
 
 

@@ -20,8 +20,10 @@ def tied_terms(model: Model, graph: Graph, inside: Float[Array, "kind ..."], tot
     """`varying_terms` of a `tied` model, from the totals of `dense` inside the blocks and in all."""
     scale = 1 if graph.directed else 0.5
     terms = (
-        model.pair_terms(edges * scale, pairs * scale, jnp.bool(within), graph.directed)
-        for (edges, pairs), within in [(inside, True), ((total[0] - inside[0], total[1] - inside[1]), False)]
+        model.pair_terms(inside[0] * scale, inside[1] * scale, jnp.bool(True), graph.directed),
+        model.pair_terms(
+            (total[0] - inside[0]) * scale, (total[1] - inside[1]) * scale, jnp.bool(False), graph.directed
+        ),
     )
     return model.collapse(jax.tree.map(jnp.add, *terms), jnp.int32(2), graph)
 

@@ -45,7 +45,7 @@ def _convolve(
         row = add(totals[union], first[split[0]] + second[split[1]], scale[union])
         return lax.dynamic_update_index_in_dim(totals, row, union, 0), None
 
-    totals = lax.scan(add_split, jnp.full_like(first, nothing), _splits(bits - low).T)[0]
+    totals = lax.scan(add_split, jnp.full_like(first, nothing), jnp.asarray(_splits(bits - low).T))[0]
     return getattr(jnp.full((len(totals), 1 << low), nothing, totals.dtype).at[:, left | right], reduction)(
         totals
     ).ravel()

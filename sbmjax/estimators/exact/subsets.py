@@ -78,7 +78,7 @@ class Subsets(PartitionDistribution):
             itertools.combinations(range(size), radius), itertools.product(range(names), repeat=radius)
         )
         nodes, blocks = np.array(list(moves), np.int8).reshape(-1 if radius else 1, 2, radius).transpose(1, 0, 2)
-        return self._mass_of_moves(target.labels, nodes, blocks, names)
+        return self._mass_of_moves(target.labels, jnp.asarray(nodes), jnp.asarray(blocks), names)
 
     def log_joints(self, model: Model, graph: Graph, level: Scalar) -> Weighted:
         require_concrete((self, level), "A credible set from subset convolution")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.special import logsumexp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.estimators.exact.blocks import dense, membership_of, tied_terms
@@ -110,7 +111,7 @@ def tabulate(
     )
 
 
-def _scorer(model: Model, graph: Graph, listing: Listing, dtype: type) -> Callable[[Array], tuple[Array, Array]]:
+def _scorer(model: Model, graph: Graph, listing: Listing, dtype: DTypeLike) -> Callable[[Array], tuple[Array, Array]]:
     """From a chunk's number to its partitions' log joints and numbers of blocks. Call it inside a float64 block.
 
     Sums of edge values, which are small whole numbers, are taken in `dtype`.

@@ -7,6 +7,7 @@ from typing import TypedDict
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, Scalar
 
 from sbmjax.estimators.results.distributions import Draws, Independent, PartitionDistribution, weighted_sum
@@ -161,7 +162,7 @@ def rounded_statistics(graph: Graph, assignment: Assignment, width: int) -> Stat
         return with_float(statistics(graph, assignment, width), dtype)
 
 
-def label_type(width: int) -> type:
+def label_type(width: int) -> DTypeLike:
     return jnp.uint8 if width <= 256 else jnp.int16
 
 

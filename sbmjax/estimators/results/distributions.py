@@ -8,7 +8,6 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
@@ -49,7 +48,7 @@ class PartitionDistribution(eqx.Module):
 
     def cut(self, nodes: Cut, blocks: Cut) -> Self:
         """This distribution with `nodes(array, axis)` applied along every node axis, and `blocks` likewise."""
-        return replace(self, membership=blocks(nodes(self.membership, 0), 1))  # type: ignore[call-arg]
+        return replace(self, membership=blocks(nodes(self.membership, 0), 1))
 
     @property
     def width(self) -> int:
@@ -182,7 +181,7 @@ def weighted_sum(function: Callable[[Any], Array], items: Any, weights: Float[Ar
 def pick(weights: Float[Array, "n k"], uniform: Float[Array, "n"]) -> Int[Array, "n"]:
     """A column for each row, with probability in proportion to its weight."""
     width = weights.shape[1]  # for a few columns, a product is several times faster than a running sum
-    thresholds = matmul(weights, np.tri(width, dtype=weights.dtype).T) if width <= 64 else weights.cumsum(1)
+    thresholds = matmul(weights, jnp.tri(width, dtype=weights.dtype).T) if width <= 64 else weights.cumsum(1)
     return jnp.sum(thresholds[:, :-1] <= uniform[:, None] * thresholds[:, -1:], axis=1, dtype=jnp.int32)
 
 

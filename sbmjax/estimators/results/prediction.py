@@ -29,7 +29,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, chances: np.ndarray, of_truth: np.ndarray, linked: np.ndarray) -> HeldOut:
         unlinked = np.sort(chances[~linked])
-        beaten = sum(np.searchsorted(unlinked, chances[linked], side).sum() for side in ("left", "right")) / 2  # type: ignore[call-overload]
+        beaten = sum(np.searchsorted(unlinked, chances[linked], side).sum() for side in ("left", "right")) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
             return cls(float(np.log(of_truth).sum(dtype=float)), float(beaten / (linked.sum() * len(unlinked))))
 

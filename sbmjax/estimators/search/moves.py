@@ -1,6 +1,7 @@
 """Moving nodes, and small groups of nodes, between blocks."""
 
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -76,7 +77,7 @@ def sweep(
     join_slopes = jnp.stack(slopes_of(join, join_constant))
     stay_slopes = take(jnp.stack(slopes_of(stay, stay_constant), 1), labels).T
     cells = adjacency.at_owners(labels) * width + neighbor_blocks
-    staying = sum(map(jnp.multiply, features, stay_slopes, strict=True))
+    staying: Any = sum(map(jnp.multiply, features, stay_slopes, strict=True))
     for table, weights in zip(stay.edge, graph.channels, strict=True):
         by_slot = take(jnp.where(in_use[None], table, 0).ravel(), cells)
         staying += adjacency.total(by_slot if weights is None else by_slot * weights, groups)
