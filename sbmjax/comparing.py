@@ -49,7 +49,7 @@ def compare(
     """Fit every model with every estimator, and return a row for each pair, in the order given.
 
     A pair that cannot work has the reason in `note`. `seconds` leaves out `compile_seconds`. `rank` orders only what is
-    comparable: exact evidences of different models, or else lower bounds on the evidence of one model, where higher is
+    comparable: exact evidences of models whose priors do not look at the graph, or else lower bounds on the evidence of one model, where higher is
     tighter. With `truth`, a label per node, `nmi` and `ari` give the agreement with it. The posteriors are in
     `frame.attrs["posteriors"]`, by row, with None for a pair that cannot work.
     """
@@ -70,7 +70,10 @@ def compare(
     frame = pd.DataFrame(rows, columns=_COLUMNS).astype(
         {"blocks": "Int64", "converged": "boolean", "log_evidence": float}
     )
-    groups = frame["model"].where(frame["evidence_kind"] == "lower bound").mask(frame["evidence_kind"] == "exact", "")
+    proper = (frame["evidence_kind"] == "exact") & np.repeat(
+        [not model.looks_at_graph for model in models], len(estimators)
+    )
+    groups = frame["model"].where(frame["evidence_kind"] == "lower bound").mask(proper, "")
     by_group = frame["log_evidence"].groupby(groups)
     frame["rank"] = by_group.rank(method="min", ascending=False).where(by_group.transform("size") > 1).astype("Int64")
     frame.attrs["posteriors"] = _Posteriors(row.get("posterior") for row in rows)

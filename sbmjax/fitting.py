@@ -26,9 +26,10 @@ from sbmjax.models.base import Model, require_model, require_problem
 from sbmjax.models.size_priors import SizePrior
 from sbmjax.support.sharding import whole
 from sbmjax.support.status import Status
-from sbmjax.support.tracing import as_key, is_compiling, is_traced
+from sbmjax.support.tracing import as_key, is_compiling, is_traced, replaced
 
 _SECONDS_BEFORE_PROGRESS = 2
+_WIDEST_RETRY = 256  # columns, from which a fit that has run out of them warns instead of starting again
 
 
 def fit(
@@ -65,7 +66,7 @@ def fit(
         posterior = run(Variational() if estimator is None else estimator)
         if estimator is None and posterior.num_blocks == 1 and int(posterior.diagnostics["spectral_blocks"]) > 1:
             rival = run(BeliefPropagation())
-            posterior = rival if rival.num_blocks > 1 and rival.converged else posterior
+            posterior = rival if rival.num_blocks > 1 else posterior
     return replace(posterior, graph=graph, status=_check(posterior.status))
 
 
@@ -73,6 +74,10 @@ def _run(model: Model, graph: Graph, key: PRNGKeyArray, driver: Driver, estimato
     if isinstance(estimator, IterativeEstimator):
         padded = pad_to_bucket(graph, nodes=not isinstance(model.blocks, SizePrior)) if graph.mesh is None else graph
         posterior = whole(estimator.fit(model, padded, key=key, driver=driver), graph.mesh)
+        if posterior.status == Status.CAPACITY_REACHED and hasattr(estimator, "capacity"):
+            width = max(posterior.membership.shape[1], estimator.capacity or 0)
+            if width < _WIDEST_RETRY:
+                return _run(model, graph, key, driver, replaced(estimator, capacity=2 * width))
         return _trimmed(posterior, graph, getattr(estimator, "capacity", None) or 0)
     posterior = estimator.fit(
         model, pad_to_bucket(graph, nodes=False) if isinstance(estimator, Exact) else graph, key=key

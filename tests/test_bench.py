@@ -31,7 +31,7 @@ class Fixed:
 
 
 def test_compare_ranks_only_what_is_comparable():
-    models = [sbm.BlockModel(2), sbm.PlantedPartition(0.9, 0.1, 2), sbm.BlockModel(sbm.FixedSizes([3, 3]))]
+    models = [sbm.BlockModel(2, (1, 1)), sbm.PlantedPartition(0.9, 0.1, 2), sbm.BlockModel(sbm.FixedSizes([3, 3]))]
     table = sbm.compare(models, NETWORK, [sbm.Exact(), Fixed(0.0), Fixed(0.2)], key=KEY, truth=TRUTH)
     assert table["model"].unique().tolist() == ["BlockModel 1", "PlantedPartition", "BlockModel 2"]
     assert table["rank"].fillna(0).tolist() == [2, 1, 2, 1, 1, 2, 0, 0, 0]
@@ -39,8 +39,8 @@ def test_compare_ranks_only_what_is_comparable():
     assert table["nmi"][:6].tolist() == [1] * 6
     assert table["compile_seconds"][0] > 0 == table["compile_seconds"][2] < table["seconds"][2]
     assert table.head().attrs["posteriors"][0].method == "Exact"
-    alone = sbm.compare(models[0], NETWORK, sbm.Exact(), key=KEY)
-    assert (len(alone), alone["rank"].isna().all(), "nmi" in alone) == (1, True, False)
+    peeking = sbm.compare([models[0], sbm.BlockModel(2)], NETWORK, sbm.Exact(), key=KEY)
+    assert (len(peeking), peeking["rank"].isna().all(), "nmi" in peeking) == (2, True, False)
 
 
 def test_results_go_straight_into_other_libraries():

@@ -69,6 +69,7 @@ def test_certain_probabilities(x64):
         sbm.fit(model, nx.path_graph(10), key=KEY)
 
 
+@pytest.mark.exhaustive
 def test_the_search_grows_past_its_first_width():
     posterior = sbm.fit(sbm.PlantedPartition(0.99, 0.001), nx.caveman_graph(150, 4), key=KEY)
     assert hamming(posterior.labels, np.arange(600) // 4) == 0
@@ -92,6 +93,7 @@ def test_similar_graphs_compile_nothing_new(compilations, monkeypatch):
         assert bool(compilations) == (size == 1000)
 
 
+@pytest.mark.exhaustive
 def test_the_result_does_not_depend_on_the_bucket(monkeypatch):
     graph, results = sbm.Graph.from_edges(workloads.planted(1000, 4, 8, 5)[0]), []
     for earlier in [], [(1504, 3500)]:

@@ -50,6 +50,7 @@ def test_weak_blocks_beyond_the_capacity_set_the_status():
     assert sbm.Variational(capacity=2).fit(sbm.BlockModel(), graph, key=KEY).status == sbm.Status.CAPACITY_REACHED
 
 
+@pytest.mark.exhaustive
 def test_graphs_of_small_neighbourhoods_beat_an_obvious_partition():
     model = sbm.DegreeCorrected()
     strips, shared_out = np.arange(3600) // 360, np.arange(3600) // 5 % 25

@@ -29,7 +29,7 @@ from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_array, as_key, as_parameter, constant
 
 _DEAD = 16.0  # nats below the best fit, from which a fit's weight is nothing
-_BELOW, _ABOVE = 16, 24  # the sizes around the first fit that `sbmjax.fit` makes room for when any is allowed
+_BELOW, _ABOVE = 32, 12  # the sizes around the first fit that `sbmjax.fit` makes room for when any is allowed
 _KEPT_ENTRIES = 30_000_000
 _MOST_UPDATES = 200
 # The passes, in order. Each walks along the numbers of components, and keeps a fit where it is the best so far.
@@ -77,8 +77,10 @@ class ModelAveragedGraphon(IterativeEstimator):
         first, width = prior.min_components, found.mean_field.membership.shape[1]
         rows = min(width, prior.max_components(graph.size)) - first + 1
         if driver.may_resize and prior.components is None:
-            first, rows = max(1, int(found.mean_field.components) - _BELOW), _BELOW + _ABOVE
-            width = start.round_up_width(min(int(found.mean_field.components) + _ABOVE // 2, graph.num_nodes))
+            best = int(found.mean_field.components)
+            width = start.round_up_width(min(max(best + _ABOVE, self.capacity or 0), graph.num_nodes))
+            first = 1 if self.capacity else max(1, best - _BELOW)
+            rows = width if self.capacity else min(width, _BELOW + _ABOVE + 32)
         elif driver.may_resize:
             rows, width = prior.components[-1] - first + 1, start.round_up_width(prior.components[-1])  # type: ignore[index]
         kept = min(rows, 16, max(3, _KEPT_ENTRIES // (graph.size * width)))
@@ -195,8 +197,9 @@ def _move_on(model: Model, graph: Graph, state: AveragingState, last_bound: Scal
     turns = turn(stages, rows[None])
     waiting = wanted & (turns > turn(state.stage, state.row))
     stage, row = jnp.divmod(jnp.argmin(jnp.where(waiting, turns, turns.size)).astype(jnp.int32), len(rows))
-    # With no room for more components, the weights must have died away by the last row.
+    # With no room for more components, the weights must have died away by the first and last rows.
     cramped = alive & ~jnp.pad(room[1:], (0, 1)) & (counts < model.mixture.max_components(graph.num_nodes))
+    cramped |= (rows == 0) & (counts > model.mixture.min_components)
     cramped = (cramped & (state.bounds > state.bounds.max() - _DEAD / 2)).any() & ~waiting.any()
     status = jnp.where(cramped, Status.CAPACITY_REACHED, state.status).astype(jnp.int32)
     return replace(state, stage=jnp.where(waiting.any(), stage, _DONE), row=row, status=status)

@@ -77,7 +77,7 @@ class GradientAscent(IterativeEstimator):
         return _begin(self, found.mean_field.membership, found.mean_field.components, found.status)
 
     def step(self, model: Model, graph: Graph, state: AscentState, *, key: PRNGKeyArray) -> AscentState:
-        return _ascend(self, *constant((model, graph)), state)
+        return _ascend(self, *constant((model.tabulated(0), graph)), state)
 
     def done(self, state: AscentState) -> Bool[Array, ""]:
         return as_array(state.converged) | (as_array(state.updates) >= self.max_steps)
@@ -142,6 +142,13 @@ def _ascend(ascent: GradientAscent, model: Model, graph: Graph, state: AscentSta
 @jax.jit
 def _results(model: Model, graph: Graph, state: AscentState) -> assembly.Fields:
     membership = jnp.where(graph.node_mask[:, None], jax.nn.softmax(_in_use(state.best, state.components)), 0)
+    if model.tied:  # a known 0 or 1 may rule out the least doubt
+        possible = jnp.isfinite(
+            in_float64(bound_of_membership, *constant((model, graph)), membership, state.components)
+        )
+        membership = jnp.where(
+            possible, membership, jax.nn.one_hot(membership.argmax(1), membership.shape[1]) * graph.node_mask[:, None]
+        )
     stats = assembly.rounded_statistics(graph, membership, membership.shape[1])
     bound = in_float64(bound_of_membership, model, graph, membership, state.components)
     results = assembly.of_components(model, graph, membership, stats, state.components, bound)

@@ -1,14 +1,16 @@
 """Mean-field fits that respect a prior on sizes, one for each allowed number of blocks."""
 
+from functools import partial
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.estimators import mean_field
+from sbmjax.estimators.results.distributions import Independent
 from sbmjax.estimators.weak import spectral
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
@@ -18,7 +20,9 @@ from sbmjax.models.size_priors import SizePrior
 from sbmjax.models.statistics import statistics
 from sbmjax.support.precision import in_float64
 
-_UPDATES, _TILTS, _RATE = 24, 6, 0.7
+_TILTS, _RATE = 6, 0.7
+_FREE_UPDATES, _MOST_UPDATES = 24, 400  # after the free ones, steps shrink so that oscillations die
+_STILL = 2e-3  # the mean change in a node's probabilities
 _INDIFFERENT = 1e6  # a concentration at which the proportions favour no block
 
 
@@ -27,6 +31,22 @@ class SizedFits(NamedTuple):
     labels: Int[Array, "count n"]  # with allowed sizes
     num_blocks: Int[Array, "count"]
     log_evidence: Float[Array, "count"]  # as in `estimated_evidence`
+    settled: Bool[Array, "count"]
+
+
+class Sized(Independent):
+    """Memberships whose draws are moved to the nearest allowed sizes."""
+
+    prior: SizePrior = eqx.field(kw_only=True)
+    num_blocks: Int[Array, ""] = eqx.field(kw_only=True)
+
+    def sample(self, num: int, key: PRNGKeyArray) -> Int[Array, "num n"]:
+        def draw(key: PRNGKeyArray) -> Array:
+            noisy = jnp.log(self.membership + 1e-30) + jax.random.gumbel(key, self.membership.shape)
+            sizes = jnp.bincount(noisy.argmax(1), length=self.width).astype(noisy.dtype)
+            return _filled(noisy, self.prior.nearest(sizes, self.num_blocks, len(noisy)))
+
+        return lax.map(draw, jax.random.split(key, num))
 
 
 def relaxed(model: Model, size: int, concentration: float = 1.0) -> Model:
@@ -36,18 +56,16 @@ def relaxed(model: Model, size: int, concentration: float = 1.0) -> Model:
 
 @jax.jit
 def fit_each(model: Model, graph: Graph, key: PRNGKeyArray, hint: Int[Array, "n"] | None = None) -> SizedFits:
-    """Each starts from the spectrum, or from `hint` if that has its number of blocks."""
+    """Each starts from the spectrum; the one with as many blocks as `hint` also starts from that, if it does better."""
     prior, size = _prior(model), graph.size
     width = min(prior.max_components(size), size)
     vectors, _ = spectral.embed(graph, width + 1, key=key)
     free = relaxed(model, size, _INDIFFERENT)
 
-    def fit(count: Array) -> SizedFits:
-        labels = spectral.cluster(graph, vectors, count)
-        labels = labels if hint is None else jnp.where(hint.max() + 1 == count, hint, labels)
+    def fit(labels: Array, count: Array) -> SizedFits:
         in_use = (jnp.arange(width) < count)[None]
 
-        def update(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def update(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
             logits = mean_field.evaluate(free, graph, carry[0], count)[2]
             wanted = prior.nearest(jax.nn.softmax(logits).sum(0), count, size)
 
@@ -56,18 +74,32 @@ def fit_each(model: Model, graph: Graph, key: PRNGKeyArray, hint: Int[Array, "n"
                 return logits + (jnp.log(wanted + 0.1) - jnp.log(sizes + 0.1)).astype(logits.dtype)[None]
 
             logits = lax.fori_loop(0, _TILTS, tilt, logits)
-            return (1 - _RATE) * carry[0] + _RATE * jax.nn.softmax(logits), logits
+            change = (
+                _RATE
+                / jnp.maximum(carry[3] / _FREE_UPDATES, 1).astype(logits.dtype) ** 2
+                * (jax.nn.softmax(logits) - carry[0])
+            )
+            return carry[0] + change, logits, abs(change).sum() <= _STILL * size, carry[3] + 1
 
         start = 0.9 * jax.nn.one_hot(labels, width) + 0.1 * in_use / count
-        _, logits = lax.fori_loop(0, _UPDATES, update, (start, start))
+        first = start, start, jnp.bool(False), jnp.int32(0)
+        _, logits, settled, _ = lax.while_loop(lambda carry: ~carry[2] & (carry[3] < _MOST_UPDATES), update, first)
         membership = jax.nn.softmax(logits)
         sizes = prior.nearest(membership.sum(0), count, size)
         labels = _filled(logits, sizes)
         # Where the graph pulls too hard against the sizes, only the labels respect them.
         membership = jnp.where(abs(membership.sum(0) - sizes).max() < 1, membership, jax.nn.one_hot(labels, width))
-        return SizedFits(membership, labels, count, estimated_evidence(model, graph, membership, count))
+        return SizedFits(membership, labels, count, estimated_evidence(model, graph, membership, count), settled)
 
-    return lax.map(fit, np.array(list(prior.allowed(size)), np.int32))
+    counts = jnp.array(list(prior.allowed(size)), jnp.int32)
+    starts = lax.map(partial(spectral.cluster, graph, vectors), counts)
+    if hint is None:
+        return lax.map(lambda start: fit(*start), (starts, counts))
+    nearest = jnp.argmin(jnp.where(counts > hint.max(), counts, size + 1 - counts + width))
+    both = jnp.vstack([starts, jnp.minimum(hint, counts[nearest] - 1)]), jnp.append(counts, counts[nearest])
+    fits = lax.map(lambda start: fit(*start), both)
+    winner = jnp.where(fits.log_evidence[-1] > fits.log_evidence[nearest], len(counts), nearest)
+    return jax.tree.map(lambda rows: rows[:-1].at[nearest].set(rows[winner]), fits)
 
 
 def estimated_evidence(model: Model, graph: Graph, membership: Float[Array, "n k"], count: Int[Array, ""]) -> Scalar:

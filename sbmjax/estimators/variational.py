@@ -78,7 +78,7 @@ class Variational(IterativeEstimator):
         width = start.first_width(self.capacity, model, graph, driver)
 
         def from_start(found: start.Start) -> VariationalState:
-            field = mean_field.start(model, graph, found.labels, found.num_blocks, found.width)
+            field = mean_field.start(model.tabulated(found.width), graph, found.labels, found.num_blocks, found.width)
             return VariationalState(field, found.rounds, found.status, np.int32(0))  # type: ignore[arg-type]
 
         def rehearsal() -> Posterior:
@@ -97,7 +97,8 @@ class Variational(IterativeEstimator):
         xp, field = namespace(state), state.mean_field
         updates = min(_MOST_UPDATES_A_STEP, 1 + _ENTRIES_A_STEP // field.membership.size)
         until = xp.minimum(xp.asarray(field.updates) + updates, self.max_steps)
-        return replace(state, mean_field=mean_field.improve(*constant((model, graph)), field, self.tolerance, until))
+        problem = constant((model.tabulated(0), graph))
+        return replace(state, mean_field=mean_field.improve(*problem, field, self.tolerance, until))
 
     def done(self, state: VariationalState) -> Bool[Array, ""]:
         xp, field = namespace(state), state.mean_field
@@ -117,7 +118,8 @@ class Variational(IterativeEstimator):
         best = jax.tree.map(lambda each: each[jnp.argmax(fits.log_evidence)], fits)
         field = mean_field.start(free, graph, best.labels, best.num_blocks, best.memberships.shape[1])
         field = replace(field, membership=best.memberships, converged=jnp.bool(True))
-        return VariationalState(field, found.rounds, found.status, jnp.int32(0), best.labels)
+        status = jnp.where(best.settled, found.status, Status.OUT_OF_STEPS).astype(jnp.int32)
+        return VariationalState(field, found.rounds, status, jnp.int32(0), best.labels)
 
     def _try_weak_start(
         self, model: Model, graph: Graph, found: start.Start, key: PRNGKeyArray, driver: Driver, state: VariationalState
@@ -141,7 +143,9 @@ class Variational(IterativeEstimator):
                 count, holder = contest
                 rough = messages.start(graph, spectral.cluster(graph, vectors, count), count, width)
                 sharp = messages.run(model, graph, rough, _SHARP_ENOUGH, _MOST_SHARPENING, driver)
-                field = mean_field.start(model, graph, lax.argmax(sharp.beliefs, 1, jnp.int32), count, found.width)
+                field = mean_field.start(
+                    model.tabulated(found.width), graph, lax.argmax(sharp.beliefs, 1, jnp.int32), count, found.width
+                )
                 margin = xp.where(count > shown, _UNSEEN_BLOCK_MARGIN * graph.num_nodes, 0)
                 return count + 1, _better(refined(replace(holder, mean_field=field)), holder, margin)
 
@@ -169,5 +173,7 @@ def _results(model: Model, graph: Graph, state: VariationalState) -> assembly.Fi
         stats = assembly.rounded_statistics(graph, field.membership, field.membership.shape[1])
         estimate = sized.estimated_evidence(model, graph, field.membership, field.components)
         results = assembly.of_independent(model, graph, field.membership, stats, estimate, labels=state.labels)
+        membership = results["distribution"].membership
+        results["distribution"] = sized.Sized(membership, prior=model.blocks, num_blocks=field.components)  # type: ignore[arg-type]
     results["diagnostics"] |= {"rounds": state.rounds, "steps": field.updates, "spectral_blocks": state.spectral_blocks}
     return assembly.with_status(results, state.status, jnp.where(field.converged, Status.OK, Status.OUT_OF_STEPS))

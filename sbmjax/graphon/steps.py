@@ -119,7 +119,8 @@ class StepGraphon(Graphon):
 
             # The mixture often has several modes, so the root stays bracketed.
             found = elementwise.find_root(excess, (-60, 36), args=(np.arange(len(level)),), tolerances={"xatol": 1e-9})
-            return np.where(found.success & (level > 0) & (level < 1), special.expit(found.x), np.round(level))
+            end = np.where((level > 0) & (level < 1), found.f_bracket[1] < 0, level)  # for a root outside the bracket
+            return np.where(found.success & (level > 0) & (level < 1), special.expit(found.x), end)
 
         return np.concatenate([solve(chances, level[some]) for some, chances in self._sparse_mixtures(u, v)])
 

@@ -260,6 +260,8 @@ class Graph:
             xp.pad(hidden, (0, len(new)), constant_values=1),
         )
         adjacency, marks = mark(*rows, self.size, directed=self.directed, counted=self.counted)
+        if not is_traced(marks):  # or a hidden count would show in which models the graph allows
+            marks = replace(marks, counted=bool(marks.values.max() > 1))
         status = xp.where(valid, self.status, Status.INVALID_GRAPH).astype(np.int32)
         return replace(self, adjacency=adjacency, marks=marks, status=status)._on_device()
 

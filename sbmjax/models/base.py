@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 
 from sbmjax.graphs.graph import Graph, require_graph
 from sbmjax.models.families import EdgeFamily
-from sbmjax.models.priors import Mixture, Prior
+from sbmjax.models.priors import Mixture, Prior, TabulatedMixture
 from sbmjax.models.statistics import Assignment, Statistics
 from sbmjax.support.limits import UnsupportedError
+from sbmjax.support.tracing import replaced
 
 
 class Kernel(eqx.Module):
@@ -123,6 +124,11 @@ class Model(eqx.Module):
         """Whether no parameter is integrated out. If they are `tied` too, the likelihood is a product over blocks."""
         return False
 
+    @property
+    def looks_at_graph(self) -> bool:
+        """Whether `for_graph` fits a prior, so that the evidence is no probability of the graph."""
+        return False
+
     def is_exact_for(self, graph: Graph) -> bool:
         """Whether `log_marginal` is exact for this kind of graph."""
         return True
@@ -137,8 +143,12 @@ class Model(eqx.Module):
             )
         return self.blocks
 
+    def tabulated(self, width: int) -> Self:
+        """This model for up to `width` blocks, with no static trace of which numbers of components it allows."""
+        return self.with_blocks(TabulatedMixture(self.mixture, width))
+
     def with_blocks(self, blocks: Prior) -> Self:
-        return eqx.tree_at(lambda model: model.blocks, self, blocks)
+        return replaced(self, blocks=blocks)
 
     def for_graph(self, graph: Graph) -> Self:
         """This model with any default that depends on the graph filled in."""

@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
@@ -12,6 +11,7 @@ from sbmjax.models.exchangeable import ExchangeableModel, leave_out
 from sbmjax.models.families import Bernoulli, EdgeFamily, EdgePrior, as_edge_prior, require_family
 from sbmjax.models.priors import Blocks, Prior, as_prior
 from sbmjax.models.statistics import Statistics
+from sbmjax.support.tracing import replaced
 
 
 class BlockModel(ExchangeableModel):
@@ -40,6 +40,10 @@ class BlockModel(ExchangeableModel):
         self.edge_prior = None if edge_prior is None else as_edge_prior(edge_prior, "edge_prior")
         self.edges = edges
 
+    @property
+    def looks_at_graph(self) -> bool:
+        return self.edge_prior is None
+
     def for_graph(self, graph: Graph) -> Self:
         if self.edge_prior is not None:
             return self
@@ -48,7 +52,7 @@ class BlockModel(ExchangeableModel):
         )
         pairs = nodes * (nodes - 1) / (1 if graph.directed else 2) - hidden
         prior = self.edges.default_prior(jax.lax.stop_gradient(edges), pairs)
-        return eqx.tree_at(lambda model: model.edge_prior, self, prior, is_leaf=lambda leaf: leaf is None)
+        return replaced(self, edge_prior=prior)
 
     def pair_terms(self, edges: Array, pairs: Array, within: Bool[Array, "..."], directed: bool) -> Array:
         return self.edges.log_marginal(edges, pairs, self._prior)

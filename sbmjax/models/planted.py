@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Scalar
@@ -12,7 +11,7 @@ from sbmjax.models.exchangeable import ExchangeableModel, leave_out
 from sbmjax.models.families import Bernoulli, EdgePrior, as_edge_prior
 from sbmjax.models.priors import Blocks, Prior, as_prior
 from sbmjax.models.statistics import Statistics
-from sbmjax.support.tracing import on_device
+from sbmjax.support.tracing import on_device, replaced
 
 type Probability = ArrayLike | tuple[ArrayLike, ArrayLike] | None
 type Totals = tuple[tuple[Array, Array], tuple[Array, Array]]  # edges and pairs, inside blocks and between them
@@ -92,7 +91,7 @@ class PlantedPartition(ExchangeableModel):
             jnp.clip(value, 1e-30, 1 - jnp.finfo(value.dtype).eps) if _is_known(value) else value
             for value in (self.p, self.q)
         )
-        return eqx.tree_at(lambda model: (model.p, model.q), self, inside)
+        return replaced(self, p=inside[0], q=inside[1])
 
     def _informed(self, stats: Statistics) -> list[tuple[tuple[Array, Array], Array]]:
         """p and q, each with the edges and pairs that bear on it."""

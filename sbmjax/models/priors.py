@@ -146,6 +146,21 @@ class Mixture(Prior):
         return f"Mixture({self.components}, concentration={self.concentration})"
 
 
+class TabulatedMixture(Mixture):
+    """A `Mixture` with its allowed counts in an array, for code that is then compiled once whatever they are."""
+
+    fewest: Int[Array, "width+1"]
+
+    def __init__(self, prior: Mixture, width: int) -> None:
+        self.components, self.concentration = None, prior.concentration
+        blocks, allowed = np.arange(width + 1), np.asarray(prior.components or [0])
+        fewest = np.maximum(allowed[np.minimum(allowed.searchsorted(blocks), len(allowed) - 1)], blocks)
+        self.fewest = fewest.astype(np.int32)  # type: ignore[assignment]
+
+    def fewest_components(self, num_blocks: Int[Array, "*k"]) -> Int[Array, "*k"]:
+        return jnp.asarray(self.fewest)[num_blocks]
+
+
 type Blocks = int | Iterable[int] | Prior | None
 
 

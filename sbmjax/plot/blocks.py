@@ -10,7 +10,8 @@ from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.plot.style import COLORS, GREY, MOST_NAMES, VERMILION, axes_for, name_ticks, require_posterior
 
 _MOST_CELLS, _MOST_PAIRS_SHOWN, _MOST_BARS = 240, 160, 400
-_MOST_BORDERS, _LINKS_A_BLOCK = 40, 3
+_MOST_BORDERS, _MOST_ARROWS, _LINKS_A_BLOCK = 16, 40, 3
+_LABELLED_AREA = 90  # in square points
 
 
 def adjacency(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
@@ -75,7 +76,7 @@ def block_graph(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
     areas = 12 + min(1600, 9000 / len(sizes)) * sizes / sizes.max()
     sources, targets = np.nonzero(shown if posterior.graph.directed else np.triu(shown))
     widths = 0.3 + min(5, 60 / len(sizes)) * shown[sources, targets]
-    if posterior.graph.directed and len(sizes) <= _MOST_BORDERS:
+    if posterior.graph.directed and len(sizes) <= _MOST_ARROWS:
         for source, target, width in zip(sources, targets, widths, strict=True):
             style = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.15", "color": GREY, "linewidth": width}
             gaps = {"shrinkA": areas[source] ** 0.5 / 2, "shrinkB": areas[target] ** 0.5 / 2 + 2}
@@ -91,10 +92,10 @@ def block_graph(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
         edgecolors="white",
         zorder=2,
     )
-    for block, place in enumerate(places[:_MOST_BORDERS] if len(sizes) <= _MOST_BORDERS else []):
+    for block in np.flatnonzero(areas >= _LABELLED_AREA):
         ax.text(
-            place[0],
-            place[1],
+            places[block, 0],
+            places[block, 1],
             str(block),
             ha="center",
             va="center",

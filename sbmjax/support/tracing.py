@@ -24,6 +24,13 @@ def constant[T](tree: T) -> T:
     return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
 
 
+def replaced[T](module: T, **fields: Any) -> T:
+    """`dataclasses.replace` for a module whose `__init__` does not take its fields; static ones may change too."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **fields)
+    return copy
+
+
 def require_concrete(tree: Any, what: str) -> None:
     if is_traced(tree):
         raise TypeError(f"{what} runs on the host. Call it outside jit, vmap and grad, on one result at a time.")

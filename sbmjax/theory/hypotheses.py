@@ -160,9 +160,7 @@ def generator(key: PRNGKeyArray) -> np.random.Generator:
 def _evidence_bound(posterior: Posterior) -> float:
     """A lower bound on the log evidence of a model of simple graphs that was chosen without looking at the data."""
     model = posterior.model
-    fair = isinstance(model, PlantedPartition) or (
-        isinstance(model, BlockModel) and model.edge_prior is not None and not model.edges.takes_counts
-    )
+    fair = not (model.looks_at_graph or model.edges.takes_counts)
     if not isinstance(model, PlantedPartition | BlockModel):
         raise UnsupportedError(
             "The guarantees need nodes that are alike within a block. Fit a PlantedPartition or a BlockModel."

@@ -1,7 +1,7 @@
 """What holds for every estimator, with every model and kind of graph.
 
-Compiling takes seconds for each, so by default every estimator, model and kind comes up once or twice; `--exhaustive`
-runs all combinations.
+Compiling takes up to a minute for each combination, so only two run by default, with the refusals; `--exhaustive` runs
+them all.
 """
 
 import itertools
@@ -37,11 +37,7 @@ MODELS = {
 KINDS = "simple", "directed", "counted", "hidden"
 BY_DEFAULT = {
     ("Exact", "corrected", "directed"),
-    ("Gibbs", "planted", "hidden"),
     ("Variational", "corrected", "simple"),
-    ("BeliefPropagation", "own family", "counted"),
-    ("GradientAscent", "block", "directed"),
-    ("ModelAveragedGraphon", "block", "hidden"),
 }
 
 

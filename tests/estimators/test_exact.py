@@ -114,3 +114,16 @@ def test_too_large_a_graph_is_refused_at_once(compilations):
         with pytest.raises(ValueError, match=r"limit is 12 nodes.*Gibbs"):
             sbm.fit(model, nx.path_graph(size), sbm.Exact(), key=KEY)
     assert not compilations
+
+
+def test_subset_convolution_in_float32_with_extreme_probabilities():
+    graph = nx.disjoint_union(nx.complete_graph(9), nx.complete_graph(5))
+    graph.remove_edge(0, 1)
+    with jax.enable_x64(False):
+        for p, q in (1.0, 0.1), (0.99, 0.0):
+            model = sbm.PlantedPartition(p, q, 4)
+            posterior = sbm.fit(model, graph, sbm.Exact(), key=KEY)
+            best = float(sbm.log_joint(model, posterior.graph, posterior.labels))
+            assert float(posterior.log_evidence + np.log(posterior.mass(posterior.labels))) == close(best, rel=1e-5)
+            assert posterior.credible_set(0.5).contains(posterior.labels)
+            assert (posterior.same_block(0, 1) == 0) == (p == 1)

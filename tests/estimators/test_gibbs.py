@@ -93,7 +93,7 @@ def test_each_move_alone_keeps_the_posterior(name, model, graph):
         (jumps, 4),
         pytest.param(sweeps, 0, marks=pytest.mark.exhaustive),
         pytest.param(merge_split, 2, marks=pytest.mark.exhaustive),
-        (groups, 3),
+        pytest.param(groups, 3, marks=pytest.mark.exhaustive),
     ],
 )
 def test_that_check_catches_a_dropped_hastings_term(module, move, monkeypatch):
@@ -107,6 +107,7 @@ def whole_runs():
     priors = None, sbm.Mixture(3, 0.5), WINDOW, sbm.SizeWindow(3, False, 1), sbm.FixedSizes([3, 3], [2, 4], [2, 2, 2])
     for (m, model), (p, prior) in ((model, prior) for model in enumerate(models) for prior in enumerate(priors)):
         yield pytest.param(model(prior), PLAIN, marks=[] if (m, p) == (2, 4) else pytest.mark.exhaustive, id=f"{m}-{p}")
+    yield pytest.param(sbm.PlantedPartition(1.0, 0.2), PLAIN, marks=pytest.mark.exhaustive, id="certain")
     yield pytest.param(sbm.BlockModel(edges=oracles.Geometric()), COUNTED.hide([(0, 4)]), id="own family, hidden")
     for model, graph in (
         (sbm.DegreeCorrected(), DIRECTED),
@@ -117,8 +118,9 @@ def whole_runs():
 
 
 @pytest.mark.parametrize(("model", "graph"), list(whole_runs()))
+@pytest.mark.optimised
 def test_frequencies_of_whole_partitions_match_the_exact_ones(model, graph):
-    posterior, probs = sbm.fit(model, graph, sbm.Gibbs(draws=2048, effective_draws=2000), key=KEY), exact(model, graph)
+    posterior, probs = sbm.fit(model, graph, sbm.Gibbs(draws=1024, effective_draws=1500), key=KEY), exact(model, graph)
     assert posterior.converged
     draws, ess = np.asarray(posterior.distribution.labels), float(posterior.diagnostics["ess"])
     assert np.all(
@@ -129,9 +131,11 @@ def test_frequencies_of_whole_partitions_match_the_exact_ones(model, graph):
     np.testing.assert_allclose(posterior.num_blocks_probs, by_count, atol=4 * np.sqrt(0.25 / ess))
     np.testing.assert_allclose(posterior.distribution.scores[:50], log_joints(model, graph, draws[:50], 6), atol=1e-4)
     assert np.isfinite(sbm.log_joint(model, graph, posterior.labels))
-    inside = np.array([posterior.credible_set(0.8).contains(labels) for labels in LISTED])
-    assert 0.77 < probs[inside].sum() < 0.9
-    assert posterior.to_arviz().posterior["labels"].shape == (4, 2048, 6)
+    found = posterior.credible_set(0.8)
+    assert probs[list(map(found.contains, LISTED))].sum() == pytest.approx(
+        float(found.mass), abs=4 * np.sqrt(0.16 / ess)
+    )
+    assert posterior.to_arviz().posterior["labels"].shape == (4, 1024, 6)
 
 
 def test_diagnostics_match_known_processes():

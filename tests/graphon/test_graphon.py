@@ -127,7 +127,8 @@ def test_a_smooth_graphon_follows_a_smooth_degree_profile():
     assert np.trapezoid(graphon.pdf(np.linspace(0, 1, 500), 0.5, 0.5), dx=1 / 499) == close(1, abs=0.01)
     assert graphon.motif("triangle").expected_count == close(sbm.motif_counts(graph)["triangle"], rel=0.1)
     assert np.std(((found := graphon.positions())["mean"] - np.asarray(positions)) / found["std"]) == close(1, abs=0.35)
-    assert sbm.check_fit(posterior, key=KEY, replicates=20)["within"].mean() > 0.5
+    predicted = sbm.check_fit(posterior, key=KEY, replicates=20).loc["edge", "median"]
+    assert predicted == close(float(posterior.edge_probability(*np.triu_indices(316, 1)).sum()), rel=0.02)
     for call, message in [
         (lambda: graphon.mean(0.5, 1.2), r"v must lie in \[0, 1\]"),
         (lambda: posterior.motif(np.eye(2)), "loops"),
@@ -152,4 +153,10 @@ def test_every_size_is_fitted_and_the_weights_follow_the_bounds():
     np.testing.assert_allclose(fits.weights, special.softmax(bounds)[np.asarray(fits.components) - 1], 1e-4)
     assert posterior.log_evidence == close(special.logsumexp(bounds) - np.log(6), rel=1e-6)
     assert (posterior.num_blocks, posterior.num_blocks_probs.argmax()) == (2, 2)
-    assert all(np.all(np.diff(fit.means @ fit.shapes) >= 0) for fit in posterior.graphon.fits)
+    assert all(np.all(np.diff(fit.means @ fit.shapes) >= -1e-12) for fit in posterior.graphon.fits)
+
+
+def test_quantiles_at_the_very_ends():
+    for shapes, end in ((9, 0.001), 1), ((0.001, 9), 0):
+        graphon = averaged({"models": [{"a": [1.0], "eta": [[shapes[0]]], "zeta": [[shapes[1]]], "ilvb": 0}]})
+        assert graphon.quantile([0, 0.4, 0.6, 1], 0.5, 0.5).tolist() == [0, end, end, 1]

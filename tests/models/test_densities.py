@@ -13,6 +13,7 @@ from scipy.special import entr, logsumexp, softmax
 
 import sbmjax as sbm
 from benchmarks import workloads
+from sbmjax.models.statistics import Statistics
 from tests import oracles
 from tests.oracles import BRIDGE, MODELS, TWO_TRIANGLES, central_difference
 
@@ -191,9 +192,9 @@ def test_degree_corrected_joint_is_the_likelihood_averaged_over_the_prior(float6
     model, graph, labels = sbm.DegreeCorrected(2), sbm.Graph.from_edges([(0, 1), (1, 2)]), jnp.array([0, 0, 1])
 
     def likelihood(key):
-        rates, propensities = model.draw(labels, 2, key=key)
+        rates, propensities = model.draw(Statistics.zeros(2, directed=False), labels, None, key=key)
         connectivity = rates / (1 + jnp.eye(2))
-        return jnp.exp(sbm.log_likelihood(model, graph, labels, connectivity, propensities=propensities))
+        return jnp.exp(sbm.log_likelihood(model, graph, labels, connectivity, propensities=propensities[:, 0]))
 
     draws = np.asarray(jax.vmap(likelihood)(jax.random.split(jax.random.key(0), 200_000)))
     marginal = np.exp(sbm.log_joint(model, graph, labels)) / (2 * np.exp(oracles.log_prob_labels([0, 0, 1], 2)))

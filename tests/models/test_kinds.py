@@ -168,3 +168,7 @@ def test_simulated_counts_are_poisson():
         ).pvalue
         > 1e-4
     )
+
+
+def test_a_hidden_count_leaves_no_trace():
+    assert not sbm.Graph.from_edges([(0, 1), (1, 2)], weights=[2, 1]).hide([(0, 1)]).counted

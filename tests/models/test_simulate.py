@@ -23,7 +23,7 @@ def assert_frequencies(outcomes, probabilities):
     assert stats.chisquare(counts, np.array(probabilities) / np.sum(probabilities) * len(outcomes)).pvalue > FALSE_ALARM
 
 
-def test_from_prior_draws_graphs_and_partitions_with_their_joint_probability(x64):
+def test_from_prior_draws_graphs_and_partitions_with_their_joint_probability():
     model, pairs = sbm.BlockModel(range(1, 4), (1.0, 2.0)), list(itertools.combinations(range(3), 2))
     draw = jax.vmap(lambda key: simulate.from_prior(model, 3, key=key, max_edges=3))
     graphs, labels = jax.jit(draw)(jax.random.split(KEY, 20_000))
@@ -82,8 +82,13 @@ def test_w_graph_follows_its_function():
     "draw",
     [
         lambda **options: simulate.planted([20, 30], 0.5, 0.1, **options),
-        lambda **options: simulate.w_graph(50, lambda u, v: u * v, **options),
-        lambda **options: simulate.from_prior(sbm.PlantedPartition(blocks=3), 50, **options),
+        pytest.param(
+            lambda **options: simulate.w_graph(50, lambda u, v: u * v, **options), marks=pytest.mark.exhaustive
+        ),
+        pytest.param(
+            lambda **options: simulate.from_prior(sbm.PlantedPartition(blocks=3), 50, **options),
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_jit_gives_the_same_graph_or_says_it_overflowed(draw):

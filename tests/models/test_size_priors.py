@@ -48,10 +48,11 @@ def test_draws_follow_the_prior(prior):
 
 def test_variational_labels_have_allowed_sizes_even_against_the_graph():
     model = sbm.PlantedPartition(0.8, 0.1, sbm.SizeWindow(4))
-    for cliques, sizes in ([7, 7, 7], [7, 7, 7]), ([8, 13], [10, 11]):
+    for cliques, sizes in ([6, 6, 6], [6, 6, 6]), ([7, 11], [9, 9]):
         posterior = sbm.fit(model, nx.disjoint_union_all(map(nx.complete_graph, cliques)), key=KEY)
         assert sorted(np.bincount(posterior.labels)) == sizes
         assert posterior.evidence_kind == "estimate"
+        assert all(sorted(np.bincount(labels)) == sizes for labels in posterior.sample(20, key=KEY))
         assert "dropped 4 blocks" in str(posterior)
 
 

@@ -16,7 +16,7 @@ def dense(graph: Graph) -> Float[Array, "kind n n"]:
     return jnp.stack([graph.neighbor_sum(identity), 1 - identity - hidden])
 
 
-def tied_terms(model: Model, graph: Graph, inside: Float[Array, "kind ..."], total: Float[Array, "kind"]) -> Scalar:
+def tied_terms(model: Model, graph: Graph, inside: Float[Array, "kind ..."], total: Float[Array, "kind ..."]) -> Scalar:
     """`varying_terms` of a `tied` model, from the totals of `dense` inside the blocks and in all."""
     scale = 1 if graph.directed else 0.5
     terms = (

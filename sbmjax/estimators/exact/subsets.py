@@ -21,7 +21,6 @@ from sbmjax.estimators.exact.convolution import BySubset, all_splits, best_split
 from sbmjax.estimators.results.distributions import PartitionDistribution, Target, Weighted
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
-from sbmjax.models.densities import log_joint
 from sbmjax.models.priors import Factor
 from sbmjax.models.statistics import Assignment
 from sbmjax.partitions.labels import canonical
@@ -141,8 +140,6 @@ def convolve(model: Model, graph: Graph, width: int) -> tuple[Subsets, Int[Array
         terms = zip(_weights(model, graph, width), (block_probs, term_probs), strict=True)
         return sum((jnp.where(probs > 0, scores, 0) * probs).sum() for scores, probs in terms)  # type: ignore[return-value]
 
-    # The tables are those of a nearby model under which nothing is impossible.
-    possible = jnp.isfinite(log_joint(*constant((model, graph)), labels, capacity=width))
     distribution = Subsets(
         membership / membership.sum(1, keepdims=True),
         together,
@@ -153,7 +150,6 @@ def convolve(model: Model, graph: Graph, width: int) -> tuple[Subsets, Int[Array
         term_probs,
         log_evidence,
     )
-    log_evidence = jnp.where(possible, log_evidence, -jnp.inf)
     log_evidence = with_gradient_of(log_evidence, expected_score, model, graph, block_probs, term_probs, once=True)
     return distribution, labels, term_probs.sum(0) / term_probs.sum(), log_evidence
 
@@ -161,13 +157,16 @@ def convolve(model: Model, graph: Graph, width: int) -> tuple[Subsets, Int[Array
 def _weights(
     model: Model, graph: Graph, width: int
 ) -> tuple[Float[Array, "factor subsets"], Float[Array, "factor k+1"]]:
-    model = with_float(model, jnp.result_type(float)).interior()
-    size, matrices, members = graph.size, dense(graph), _members(graph.size)
+    model, size, matrices, members = (
+        with_float(model, jnp.result_type(float)),
+        graph.size,
+        dense(graph),
+        _members(graph.size),
+    )
+    # A block takes half of each pair that leaves it. All terms then have one sign, and no rounding is magnified.
     inside = jnp.stack([(matmul(members, matrix) * members).sum(1) for matrix in matrices])
-    apart = tied_terms(model, graph, jnp.zeros(2), matrices.sum((1, 2)))
-    gains = tied_terms(model, graph, inside, matrices.sum((1, 2))) - apart
-    counts, sizes = jnp.arange(width + 1), members.sum(1).astype(jnp.int32)
-    by_count = model.blocks.count_terms(counts, size, size) + apart
+    gains = tied_terms(model, graph, inside, matmul(matrices.sum(1) + matrices.sum(2), members.T) / 2)
+    sizes, by_count = members.sum(1).astype(jnp.int32), model.blocks.count_terms(jnp.arange(width + 1), size, size)
     factors = model.blocks.factors(size)
     weights = [jnp.where(sizes > 0, gains + factor.by_size()[sizes], -jnp.inf) for factor in factors]
     offsets = [jnp.where(np.isin(range(width + 1), factor.counts), by_count, -jnp.inf) for factor in factors]

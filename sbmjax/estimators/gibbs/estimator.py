@@ -36,7 +36,7 @@ from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_array, as_key, constant, is_traced, namespace, on_device
 
 _SMALL = 250  # nodes, up to which chains find the blocks by themselves
-_WIDEST = 256  # blocks, beyond which `sbmjax.fit` does not widen the chains
+_FEW_BLOCKS = 4  # up to which the spectrum is start enough
 _STORED_LABELS = 2**27
 _WIDEST_WINDOW = 4096
 # A sweep's work is counted in arcs. By default a run may take a minute or two, and a step takes under a second.
@@ -93,15 +93,6 @@ class Gibbs(IterativeEstimator):
         self.start_labels = on_device(canonical(as_labels(start, "start"))) if labelled else None
         self.start_blocks = None if labelled else optional(start, "start")
 
-    def fit(self, model: Model, graph: Graph, *, key: PRNGKeyArray, driver: Driver = Driver()) -> Posterior:  # noqa: B008
-        posterior = super().fit(model, graph, key=key, driver=driver)
-        width = posterior.membership.shape[1]
-        if driver.may_resize and posterior.status == Status.CAPACITY_REACHED and width < _WIDEST:
-            wider = object.__new__(type(self))
-            vars(wider).update(vars(self), capacity=2 * width)
-            return wider.fit(model, graph, key=key, driver=driver)
-        return posterior
-
     def init(self, model: Model, graph: Graph, *, key: PRNGKeyArray, driver: Driver = Driver()) -> GibbsState:  # noqa: B008
         require_problem(model, graph)
         (model, graph), key = constant((model, graph)), jax.random.fold_in(as_key(key), 2**31 - 1)
@@ -148,7 +139,10 @@ class Gibbs(IterativeEstimator):
                 raise UnsupportedError(
                     "Under a prior on sizes, chains start from every allowed count. Leave start= out."
                 )
-            return sized.fit_each(model, graph, key), most
+            hint = None
+            if nodes > _SMALL or most > _FEW_BLOCKS:
+                hint = Variational().fit(sized.relaxed(model, graph.size), graph, key=key, driver=driver).labels
+            return sized.fit_each(model, graph, key, hint), most
         width = min(fixed_width(self.capacity, model, graph, components=False), most)
         if self.start_labels is not None:
             if len(self.start_labels) not in (nodes, graph.size):
@@ -190,7 +184,7 @@ def _window(nodes: int, arcs: int) -> tuple[int, int]:
     typical = np.clip(1.1 * nodes * min(math.log(degree) / degree, 0.13), 4, _WIDEST_WINDOW)
     step = 2 ** int(math.log2(typical) - 1)
     window = step * int(typical / step + 0.5)
-    return window, 2 ** math.ceil(math.log2(window * (degree + 1) / SLOTS_PER_CHUNK / 6))
+    return window, 2 ** math.ceil(math.log2(max(window * (degree + 1) / SLOTS_PER_CHUNK / 6, 2)))
 
 
 def _is_whole(graph: Graph) -> Any:
@@ -219,6 +213,7 @@ def _prepare(
     if isinstance(starts, sized.SizedFits):
         destinations = Destinations.of(starts.memberships[:, plan.order], starts.num_blocks, key)
         starts = starts.labels[jnp.argsort(-starts.log_evidence)][np.arange(chains) % len(starts.labels)]
+        starts = starts.at[3::4].set(model.blocks.draw(graph.size, key=key)[0][None])
     elif spread:
         starts = _spread(starts, width, key)
     labels = jnp.pad(jnp.minimum(starts, width - 1)[:, plan.order], ((0, 0), (0, window))) * ordered.node_mask[None]
@@ -255,7 +250,7 @@ def _results(model: Model, graph: Graph, state: GibbsState) -> assembly.Fields:
         "num_blocks": store.traces[1].astype(jnp.int32),
     }
     statuses = [jnp.where(_is_whole(graph), Status.OK, Status.INVALID_GRAPH), state.status]
-    if model.tied:  # the chains ran under a nearby model, in which nothing is impossible
+    if model.tied:  # a score is finite even where a known 0 or 1 rules the partition out
         best = log_joint(model, graph, draws[jnp.argmax(scores)], capacity=len(store.visits) - 1)
         statuses.insert(1, jnp.where(jnp.isfinite(best), Status.OK, Status.NOT_FINITE))
     return assembly.with_status(results, *statuses)

@@ -34,7 +34,7 @@ def move_group(landscape: Landscape, earlier: Int[Array, "partition n"], chain: 
 
     slots = jnp.arange(-(-(width + 1) // TILE) * TILE, dtype=jnp.int32)
     apart = Counts.of(graph, jnp.where(group, width, chain.labels), len(slots))
-    model = with_float(landscape.model, jnp.float32)
+    model = with_float(landscape.model, jnp.float32).interior()
     gains = merge_gains(model, graph, apart, jnp.full((len(slots), 1), width, jnp.int32), -1e30)[:width, 0]
     filled, barred = apart.sizes[:width] > 0, sum_by(chain.labels, (companions & ~group).astype(jnp.int32), width) > 0
     # One empty block stands for a block of its own, which has a naming for each block that there is.

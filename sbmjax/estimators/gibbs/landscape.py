@@ -16,6 +16,8 @@ from sbmjax.support.precision import matmul, two_floats, with_float
 
 type Score = Float[Array, "2"]  # see `two_floats`
 
+_RULED_OUT = 1e8  # nats
+
 
 class Chain(NamedTuple):
     labels: Int[Array, "n"]
@@ -33,7 +35,7 @@ class Landscape(eqx.Module):
     @classmethod
     def of(cls, model: Model, graph: Graph, width: int, size: int) -> tuple[Landscape, Score]:
         """With what must be added to a score to make it the log joint probability."""
-        model = model.interior().for_graph(graph)
+        model = model.for_graph(graph)
         with jax.enable_x64(True):
             wide = with_float(model, jnp.float64)
             terms = wide.blocks.count_terms(jnp.arange(width + 1, dtype=jnp.int32), graph.num_nodes, size)
@@ -52,6 +54,10 @@ class Landscape(eqx.Module):
         with jax.enable_x64(True):
             model, stats = with_float(self.model, jnp.float64), counts.statistics(jnp.float64)
             value = model.varying_terms(self.graph, stats)
+            if model.tied:  # a chain that starts on a partition that is ruled out must still see the way off it
+                value = jnp.where(
+                    value > -jnp.inf, value, model.interior().varying_terms(self.graph, stats) - _RULED_OUT
+                )
             if prior:
                 by_count = take(self.count_terms, jnp.minimum(stats.num_blocks, self.width + 1))
                 value += by_count + model.blocks.size_terms(stats.sizes, self.size)
@@ -65,7 +71,7 @@ class Landscape(eqx.Module):
 
     def logits(self, counts: Counts, labels: Int[Array, "b"], features: Float[Array, "f b"]) -> Float[Array, "k b"]:
         """Roughly, each node's log-probability of each block. Nodes come last, so that sums over blocks vectorise."""
-        model, stats = with_float(self.model, jnp.float32), counts.statistics(jnp.float32)
+        model, stats = with_float(self.model, jnp.float32).interior(), counts.statistics(jnp.float32)
 
         def table(counted: bool) -> Float[Array, "k f"]:
             kernel = model.kernel(stats, counted=counted)

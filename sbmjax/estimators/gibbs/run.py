@@ -190,9 +190,9 @@ def _judge(setting: Setting, state: GibbsState) -> GibbsState:
     mixed = jax.tree.map(lambda values: values[:-1], mixed)
     r_hat, ess = mixed.r_hat.max(), mixed.ess.min()
     # Few draws make R-hat noisy, by about the ratio of half-chains to effective draws.
-    noise = len(store.labels) / setting.wanted_ess - 0.01
-    believed = (r_hat <= _AGREEING + jnp.maximum(noise, 0)) & (ess >= setting.wanted_ess / 4)
-    enough = (r_hat <= _AGREEING_WELL + jnp.maximum(noise, 0)) & (ess >= setting.wanted_ess)
+    noise = jnp.clip(len(store.labels) / setting.wanted_ess - 0.01, 0, 0.05)
+    believed = (r_hat <= _AGREEING + noise) & (ess >= setting.wanted_ess / 4)
+    enough = (r_hat <= _AGREEING_WELL + noise) & (ess >= setting.wanted_ess)
     enough &= count_error * setting.wanted_ess <= 400 * _COUNT_ERROR**2 * jnp.maximum(count_variance, 1)
     crowded = setting.may_outgrow & (store.visits[-1] * setting.wanted_ess > store.visits.sum())
     thinning, tuning_sweeps = 2 * state.thinning, 2 * state.thinning * (draws // 4)

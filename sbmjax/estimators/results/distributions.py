@@ -146,7 +146,7 @@ class Draws(PartitionDistribution):
 
     membership: Float[Array, "n k"]
     labels: Int[Array, "draws n"]  # in the smallest type that holds them
-    scores: Float[Array, "draws"]  # their log joint probabilities
+    scores: Float[Array, "draws"]  # their log joint probabilities, to a few decimals
 
     def expect(self, function: Callable[[Assignment], Array]) -> Array:
         return weighted_sum(lambda labels: function(labels.astype(jnp.int32)), self.labels, self._weights)
@@ -157,8 +157,9 @@ class Draws(PartitionDistribution):
     def values(self, function: Callable[[Int[Array, "n"]], Array], key: PRNGKeyArray) -> Weighted:
         return lax.map(lambda labels: function(labels.astype(jnp.int32)), self.labels), self._weights
 
+    @eqx.filter_jit
     def log_joints(self, model: Model, graph: Graph, level: Scalar) -> Weighted:
-        return self.scores, self._weights
+        return log_joints(model, graph, self.labels, self.width), self._weights
 
     def cut(self, nodes: Cut, blocks: Cut) -> Self:
         return replace(super().cut(nodes, blocks), labels=nodes(self.labels, 1))

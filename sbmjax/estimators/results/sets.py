@@ -91,4 +91,4 @@ def upper_part(
 
 def just_below(log_value: Scalar) -> Scalar:
     """Less by what rounding may put between two values that are equal in theory."""
-    return log_value - jnp.maximum(1e-9, 4 * jnp.finfo(log_value.dtype).eps * jnp.abs(log_value))
+    return log_value - jnp.maximum(1e-9, jnp.finfo(log_value.dtype).eps * (500 + 4 * jnp.abs(log_value)))

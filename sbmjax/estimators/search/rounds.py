@@ -63,7 +63,7 @@ def search(
 
     def try_patches(state: SearchState) -> SearchState:
         """Search on from patches, if rough as they are they come near the best partition."""
-        found, one_block = patches(model, graph, np.int32(max_blocks), state.width, key=key)
+        found, one_block = patches(model.tabulated(state.width), graph, np.int32(max_blocks), state.width, key=key)
         score, best, one_block = map(as_array, (found.score, state.best.score, one_block))
         restart = partial(replace, current=found, stalls=zero, exhausted=no)
         return driver.when(
@@ -76,7 +76,7 @@ def search(
             state = driver.when(due, try_patches, state)
         if driver.may_resize and _width_for(int(state.current.num_blocks)) > state.width:
             state = replace(state, width=require_width(graph, 2 * state.width, rows=0))
-        return _round(model, graph, state, key, np.int32(max_blocks), np.int32(max_rounds))
+        return _round(model.tabulated(state.width), graph, state, key, np.int32(max_blocks), np.int32(max_rounds))
 
     whole = Partition(np.zeros(graph.size, np.int32), np.int32(1), np.float32(-np.inf))  # type: ignore[arg-type]
     start = SearchState(whole, whole, zero, zero, no, no, no, no, width)

@@ -66,7 +66,11 @@ def step(model: Model, graph: Graph, state: Messages, tolerance: float, max_step
     """As many updates as take about a second."""
     updates = min(_MOST_UPDATES_A_STEP, 1 + _ENTRIES_A_STEP // state.heard.size)
     return _improve(
-        model, graph, state, tolerance, namespace(state).minimum(as_array(state.updates) + updates, max_steps)
+        model.tabulated(0),
+        graph,
+        state,
+        tolerance,
+        namespace(state).minimum(as_array(state.updates) + updates, max_steps),
     )
 
 
@@ -95,7 +99,7 @@ def evaluate(model: Model, graph: Graph, state: Messages) -> tuple[Float[Array, 
     """Beliefs, their statistics, and the Bethe estimate of log p(graph | components), parameters integrated out."""
     beliefs, _, arcs, bethe_entropy = _pass(*lax.stop_gradient((model, graph)), state)
     stats = with_float(_statistics(graph, beliefs, arcs), jnp.result_type(float))
-    estimate = in_float64(expected_log_joint, model, graph, stats, state.components) + bethe_entropy
+    estimate = in_float64(expected_log_joint, model.interior(), graph, stats, state.components) + bethe_entropy
     return beliefs.astype(float), stats, estimate
 
 

@@ -7,6 +7,7 @@ ones that the Chebyshev recurrence amplifies.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,15 @@ from sbmjax.support.indexing import sum_by
 from sbmjax.support.precision import matmul, transposed_product
 
 MOST_BLOCKS = 16
-_CHEBYSHEV_STEPS = 64
+_CHEBYSHEV_STEPS, _MOST_RUNS, _NEARLY = 64, 3, 0.9
 _CLUSTERING_STEPS = 12
+
+
+class _Recurrence(NamedTuple):
+    pair: tuple[Float[Array, "n k"], Float[Array, "n k"]]  # its last two terms
+    sizes: Float[Array, "k"]  # of the estimated eigenvalues
+    axes: Float[Array, "k k"]
+    runs: Int[Array, ""]
 
 
 @partial(jax.jit, static_argnames="width")
@@ -52,12 +60,20 @@ def _outliers(graph: Graph, weights: Weights, width: int, key: PRNGKeyArray, *, 
         whitening = axes * lax.rsqrt(jnp.maximum(squares, 1e-6 * squares[-1] + 1e-20))[None]
         return matmul(following, whitening), matmul(pair[0], whitening)
 
+    def run(state: _Recurrence) -> _Recurrence:
+        pair = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, state.pair)
+        small = transposed_product(pair[0], product(pair[0]))
+        values, axes = jnp.linalg.eigh(matmul(small.T, small) if skew else small)
+        return _Recurrence(pair, jnp.abs(values), axes, state.runs + 1)
+
+    def undecided(state: _Recurrence) -> Array:
+        """An estimate just inside the bulk may belong to an outlier that has not yet grown out of the noise."""
+        return (state.runs == 0) | ((state.runs < _MOST_RUNS) & jnp.any((state.sizes > _NEARLY) & (state.sizes <= 1)))
+
     start = uniform(seed_of(key), graph.size * width).reshape(graph.size, width) - 0.5
-    start = jnp.where(degrees[:, None] > 0, start, 0)
-    basis, _ = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, (start, jnp.zeros_like(start)))
-    small = transposed_product(basis, product(basis))
-    values, axes = jnp.linalg.eigh(matmul(small.T, small) if skew else small)
-    return matmul(basis, axes[:, jnp.argsort(-jnp.abs(values))]), jnp.sum(jnp.abs(values) > 1, dtype=jnp.int32)
+    start, axes = jnp.where(degrees[:, None] > 0, start, 0), jnp.eye(width, dtype=start.dtype)
+    end = lax.while_loop(undecided, run, _Recurrence((start, jnp.zeros_like(start)), axes[0], axes, jnp.int32(0)))
+    return matmul(end.pair[0], end.axes[:, jnp.argsort(-end.sizes)]), jnp.sum(end.sizes > 1, dtype=jnp.int32)
 
 
 @jax.jit
