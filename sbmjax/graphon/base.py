@@ -60,14 +60,15 @@ class Graphon(ABC):
 
     def __init__(self, components: Sequence[int], weights: ArrayLike, names: Sequence[Hashable]) -> None:
         self.components, self.weights, self._names = np.asarray(components), np.asarray(weights, float), names
+        self._last: tuple[np.ndarray, tuple[Points, Points]] | None = None
 
     def mean(self, u: ArrayLike, v: ArrayLike) -> np.ndarray:
         """The posterior mean of W(u, v)."""
-        return _pointwise(lambda u, v: self._moments(u, v)[0], u, v)
+        return _pointwise(lambda u, v: self._remembered_moments(u, v)[0], u, v)
 
     def std(self, u: ArrayLike, v: ArrayLike) -> np.ndarray:
         """Its standard deviation."""
-        return _pointwise(lambda u, v: np.sqrt(np.maximum(self._moments(u, v)[1], 0)), u, v)
+        return _pointwise(lambda u, v: np.sqrt(np.maximum(self._remembered_moments(u, v)[1], 0)), u, v)
 
     def pdf(self, w: ArrayLike, u: ArrayLike, v: ArrayLike) -> np.ndarray:
         """Its density at `w`."""
@@ -108,6 +109,12 @@ class Graphon(ABC):
             if self.weights[at] >= 0.005
         )
         return f"{type(self).__name__}(weights by number of components: {', '.join(weights)})"
+
+    def _remembered_moments(self, u: Points, v: Points) -> tuple[Points, Points]:
+        """The mean and the spread are usually wanted at the same points, and come from the same integrals."""
+        if (last := self._last) is None or not np.array_equal(last[0], (u, v)):
+            self._last = last = np.array([u, v]), self._moments(u, v)
+        return last[1]
 
     @abstractmethod
     def _moments(self, u: Points, v: Points) -> tuple[Points, Points]:

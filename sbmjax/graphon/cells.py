@@ -15,6 +15,7 @@ type Points = Float[np.ndarray, "points"]
 type Rule = tuple[np.ndarray, np.ndarray]  # nodes and weights on [0, 1]
 
 _TAIL = 1e-14
+_COARSE = 1e-7  # the tolerance from which rules with fewer nodes will do
 _SMOOTH_POWER = 8  # a power of at least this much is smooth enough at zero for Gauss's rule
 _INTEGRALS_A_BATCH = 20_000
 
@@ -77,11 +78,11 @@ def _between(
         chance[doubtful] = special.betainc(ratio[1], ratio[0], np.maximum(1 - start[rows, None] / y, 0)[doubtful])
         return chance * np.exp(log_scale + (outer[0] - 1) * np.log(y) + (outer[1] - 1) * np.log1p(-y))
 
-    pieces = np.zeros(len(at))
+    pieces, fine = np.zeros(len(at)), tolerance < _COARSE
     for rule, rows in [
-        (_gauss(5), smooth & (length <= scale)),
-        (_gauss(10), smooth & (length > scale)),
-        (_tanh_sinh(), ~smooth & (upper > lower)),
+        (_gauss(5 if fine else 3), smooth & (length <= scale)),
+        (_gauss(10 if fine else 6), smooth & (length > scale)),
+        (_tanh_sinh(15 if fine else 8), ~smooth & (upper > lower)),
     ]:
         pieces[rows] = _integrals(integrand, rule, low, high, np.flatnonzero(rows))
     pieces[~smooth] += special.betainc(*outer, v[at][~smooth]) - special.betainc(*outer, upper[~smooth])
@@ -107,11 +108,11 @@ def _gauss(count: int) -> Rule:
 
 
 @cache
-def _tanh_sinh() -> Rule:
+def _tanh_sinh(density: int) -> Rule:
     """A rule that does not mind powers at its ends."""
-    steps = np.arange(-48, 49) / 15
+    steps = np.arange(-3 * density - 3, 3 * density + 4) / density
     nodes = special.expit(np.pi * np.sinh(steps))
-    return nodes, np.pi / 15 * np.cosh(steps) * nodes * (1 - nodes)
+    return nodes, np.pi / density * np.cosh(steps) * nodes * (1 - nodes)
 
 
 def _deviation(a: float, b: float) -> float:

@@ -1,7 +1,10 @@
 """The graphon of a block model: at each point a mixture of Beta distributions, with the boundaries integrated out."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -12,7 +15,7 @@ from sbmjax.graphon.base import Graphon, GraphonDraw, Points, place_moments
 from sbmjax.graphon.cells import cells
 from sbmjax.graphon.motifs import Motif
 
-_TOLERANCE = 1e-10  # in the probability of a cell, after weighting
+_TOLERANCE = 3e-10  # in the probability of a cell, after weighting
 _CELLS_A_BATCH = 6_000_000
 _MOST_LABELLINGS_FOR_MEAN, _MOST_LABELLINGS_FOR_VARIANCE = 5e6, 4e5
 _MOTIF_DRAWS, _FEWEST_DRAWS, _TERMS_DRAWN = 2000, 20, 1e9
@@ -76,13 +79,16 @@ class StepGraphon(Graphon):
 
     def _mixtures(self, u: Points, v: Points) -> Iterator[tuple[slice, Float[np.ndarray, "points cells"]]]:
         """A batch of points at a time, the probability of every cell of every fit."""
-        batch = max(1, _CELLS_A_BATCH // len(self._linked))
-        for some in (slice(first, first + batch) for first in range(0, len(u), batch)):
-            parts = [
+
+        def of_fit(some: slice, fit: StepFit, weight: float) -> np.ndarray:
+            return (
                 weight * cells(fit.shapes, u[some], v[some], min(_TOLERANCE / weight, 0.5)).reshape(len(u[some]), -1).T
-                for fit, weight in zip(self.fits, self.weights, strict=True)
-            ]
-            yield some, np.concatenate(parts).T
+            )
+
+        batch = max(1, _CELLS_A_BATCH // len(self._linked))
+        with ThreadPoolExecutor(os.cpu_count()) as threads:  # SciPy's special functions release the interpreter
+            for some in (slice(first, first + batch) for first in range(0, len(u), batch)):
+                yield some, np.concatenate(list(threads.map(partial(of_fit, some), self.fits, self.weights))).T
 
     def _moments(self, u: Points, v: Points) -> tuple[Points, Points]:
         total = self._linked + self._unlinked

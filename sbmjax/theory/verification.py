@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ lazy import pandas as pd
 lazy from scipy import optimize, special, stats
 
 from sbmjax.estimators.protocol import Estimator, require_estimator
+from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.models import simulate
 from sbmjax.models.base import Model
 from sbmjax.partitions.matching import overlaps, unmatched
@@ -60,6 +62,14 @@ class Verification:
                 f"The mass on wrong labels falls by {decay['rate']:.3g} nats a node, and its bound by {decay['bound']:.3g}."
             )
         return "\n".join(lines)
+
+
+class _Setting(NamedTuple):
+    sizes: Vector
+    rival: int  # a false number of blocks
+    radius: int
+    level: float
+    max_edges: int
 
 
 def verify(
@@ -128,38 +138,51 @@ def _outcomes(
     mean = float(problem.p) * inside + float(problem.q) * (pairs - inside)
     max_edges = min(pairs, int(mean + 8 * math.sqrt(mean)) + 16)
 
-    def fit(key: PRNGKeyArray) -> tuple[Any, Array]:
-        graph_key, fit_key = jax.random.split(key)
-        graph, truth = simulate.planted(sizes, problem.p, problem.q, key=graph_key, max_edges=max_edges)
-        return estimator.fit(model, graph, key=fit_key), truth
-
-    def replicate(key: PRNGKeyArray) -> dict[str, Array]:
-        posterior, truth = fit(key)
-        probs, shape = posterior.num_blocks_probs, (posterior.distribution.width, len(sizes))
-        target = posterior.target(truth, len(sizes))
-        return {
-            "wrong number of blocks": jnp.delete(probs, len(sizes)).sum(),
-            "wrong labels": 1 - posterior.distribution.mass(target, 0),
-            "beyond the radius": 1 - posterior.distribution.mass(target, radius),
-            "wrong point estimate": unmatched(overlaps(posterior.labels, truth, target.real, shape)) > 0,
-            "credible set misses": ~jnp.asarray(posterior.credible_set(level).contains(truth)),
-            "true number rejected": probs[len(sizes)] < 0.5,
-            "false number kept": probs[rival] >= 0.5,
-            "converged": posterior.converged,
-        }
-
+    setting = _Setting(sizes, rival, radius, level, max_edges)
+    # A module is immutable, so what is compiled for it may be kept. Any other estimator could change between calls.
+    compiled = _replicates if isinstance(estimator, eqx.Module) else eqx.filter_jit(lambda *given: _batch(*given))
     try:
-        entries = 40 * max_edges + sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(fit, keys[0])))
+        shapes = eqx.filter_eval_shape(_fit, model, estimator, setting, keys[0])
+        entries = 40 * max_edges + sum(leaf.size for leaf in jax.tree.leaves(shapes))
         batches = -(-len(keys) // int(np.clip(_ENTRIES_A_BATCH // entries, 1, _LARGEST_BATCH)))
-        batch = -(-len(keys) // batches // jax.device_count()) * jax.device_count()
-        compiled, mesh = jax.jit(jax.vmap(replicate)), all_devices() if jax.device_count() > 1 else None
-        found = [
-            jax.device_get(whole(compiled(placed(keys[(np.arange(batch) + first) % len(keys)], mesh)), mesh))
-            for first in range(0, len(keys), batch)
-        ]
+        batch, mesh = (
+            -(-len(keys) // batches // jax.device_count()) * jax.device_count(),
+            all_devices() if jax.device_count() > 1 else None,
+        )
+        some_keys = (placed(keys[(np.arange(batch) + first) % len(keys)], mesh) for first in range(0, len(keys), batch))
+        found = [jax.device_get(whole(compiled(model, estimator, setting, some), mesh)) for some in some_keys]
     except TypeError:  # which JAX's errors about traced values all are; any other comes up again in the loop
-        found = [jax.tree.map(np.atleast_1d, replicate(key)) for key in keys]
+        found = [jax.tree.map(np.atleast_1d, _replicate(model, estimator, setting, key)) for key in keys]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(keys)], *found)
+
+
+def _fit(model: Any, estimator: Estimator, setting: _Setting, key: PRNGKeyArray) -> tuple[Posterior, Array]:
+    graph_key, fit_key = jax.random.split(key)
+    graph, truth = simulate.planted(setting.sizes, model.p, model.q, key=graph_key, max_edges=setting.max_edges)
+    return estimator.fit(model, graph, key=fit_key), truth
+
+
+def _replicate(model: Model, estimator: Estimator, setting: _Setting, key: PRNGKeyArray) -> dict[str, Array]:
+    (posterior, truth), count = _fit(model, estimator, setting, key), len(setting.sizes)
+    probs, target = posterior.num_blocks_probs, posterior.target(truth, count)
+    overlap = overlaps(posterior.labels, truth, target.real, (posterior.distribution.width, count))
+    return {
+        "wrong number of blocks": jnp.delete(probs, count).sum(),
+        "wrong labels": 1 - posterior.distribution.mass(target, 0),
+        "beyond the radius": 1 - posterior.distribution.mass(target, setting.radius),
+        "wrong point estimate": unmatched(overlap) > 0,
+        "credible set misses": ~jnp.asarray(posterior.credible_set(setting.level).contains(truth)),
+        "true number rejected": probs[count] < 0.5,
+        "false number kept": probs[setting.rival] >= 0.5,
+        "converged": posterior.converged,
+    }
+
+
+def _batch(model: Model, estimator: Estimator, setting: _Setting, keys: PRNGKeyArray) -> dict[str, Array]:
+    return jax.vmap(lambda key: _replicate(model, estimator, setting, key))(keys)
+
+
+_replicates = eqx.filter_jit(_batch)
 
 
 def _row(num_nodes: int, quantity: str, values: np.ndarray, bound: float, unconverged: int) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The one result type."""
 
 from collections.abc import Hashable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import equinox as eqx
@@ -116,7 +116,7 @@ class Posterior(eqx.Module):
     def converged(self) -> Any:
         return as_bool(as_array(self.status) == Status.OK)
 
-    @property
+    @cached_property
     def graphon(self) -> Graphon:
         """The posterior of W(u, v), from `ModelAveragedGraphon`."""
         if not isinstance(fits := self.distribution, Averaged):
