@@ -1,15 +1,19 @@
 """What an estimator is."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import equinox as eqx
+import jax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.graphs.graph import Graph
-from sbmjax.models.base import Model
+from sbmjax.models.base import Model, require_problem
+from sbmjax.support.tracing import as_key, constant, is_traced
 
 DEFAULT_CAPACITY = 32
 
@@ -49,15 +53,17 @@ class IterativeEstimator(eqx.Module):
 
     def fit(self, model: Model, graph: Graph, *, key: PRNGKeyArray, driver: Driver = Driver()) -> Posterior:  # noqa: B008
         """Run to the end. Works under `jit`, `vmap` and `grad`; a failure is the posterior's `status`."""
-        state = self.init(model, graph, key=key, driver=driver)
-        state = driver.loop(
-            lambda state: self.step(model, graph, state, key=key),
-            self.done,
-            state,
-            stage="refining",
-            blocks=self.blocks_in,
-        )
-        return self.finish(model, graph, state)
+
+        def run(estimator: IterativeEstimator, model: Model, graph: Graph, key: PRNGKeyArray) -> Any:
+            state = estimator.init(model, graph, key=key, driver=driver)
+            step = partial(estimator.step, model, graph, key=key)
+            return driver.loop(step, estimator.done, state, stage="refining", blocks=estimator.blocks_in)
+
+        require_problem(model, graph)
+        problem = *constant((self, model, graph)), as_key(key)
+        # On one CPU a batch runs fastest one member after another: none then waits for the slowest to converge.
+        in_turn = is_traced(problem) and jax.default_backend() == "cpu" and jax.device_count() == 1
+        return self.finish(model, graph, (sequential_vmap(run) if in_turn else run)(*problem))
 
 
 def fixed_width(capacity: int | None, model: Model, graph: Graph, *, components: bool = True) -> int:

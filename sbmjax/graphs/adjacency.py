@@ -12,6 +12,7 @@ from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.tracing import namespace
 
 SLOTS_PER_CHUNK = 8
+_CHUNKS_IN_CACHE = 8192
 
 type Weights = Shaped[Array, "slot chunk"] | None  # zero in spare slots; None stands for 1 on every edge
 
@@ -43,7 +44,7 @@ class Adjacency(eqx.Module):
         fixed_length = {} if xp is np else {"total_repeat_length": num_chunks}
         chunk_counts = xp.diff(xp.cumsum(chunk_counts) - chunk_counts, append=np.int32(num_chunks))
         owners = xp.repeat(xp.arange(num_nodes, dtype=np.int32), chunk_counts, **fixed_length)
-        return cls(lay_out(targets, owners, offsets, spare=owners[None]), owners, offsets)
+        return cls(lay_out(targets, owners, offsets, point_back=True), owners, offsets)
 
     @classmethod
     def from_mask(cls, linked: Bool[Array, "n n"]) -> Adjacency:
@@ -143,15 +144,27 @@ class Adjacency(eqx.Module):
         return sum_by(owners, sum(slots[1:], slots[0]), self.size)
 
 
-def lay_out(by_arc: Any, owners: Any, offsets: Any, *, spare: Any = 0) -> Any:
-    """From a value for each arc, sorted by source, to a value for each slot."""
+def lay_out(by_arc: Any, owners: Any, offsets: Any, *, point_back: bool = False) -> Any:
+    """From a value for each arc, sorted by source, to a value for each slot. A spare one has 0, or its owner."""
     xp = namespace(by_arc, owners, offsets)
     chunk_counts = _chunk_counts(offsets)
     shifts = (offsets[:-1] - (xp.cumsum(chunk_counts) - chunk_counts) * SLOTS_PER_CHUNK).astype(np.int32)
     starts = shifts[owners] + xp.arange(len(owners), dtype=np.int32) * SLOTS_PER_CHUNK
-    arcs = starts[None] + xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
-    found = xp.take(by_arc if len(by_arc) else xp.zeros(1, by_arc.dtype), arcs, mode="clip")
-    return xp.where(arcs < offsets[1:][owners][None], found, spare)
+    by_arc, ends = by_arc if len(by_arc) else xp.zeros(1, by_arc.dtype), offsets[1:][owners]
+    slots = xp.arange(SLOTS_PER_CHUNK, dtype=np.int32)[:, None]
+
+    def of_chunks(some: slice) -> Any:
+        arcs = starts[None, some] + slots
+        return xp.where(
+            arcs < ends[None, some], xp.take(by_arc, arcs, mode="clip"), owners[None, some] if point_back else 0
+        )
+
+    if xp is not np:
+        return of_chunks(slice(None))
+    laid_out = np.empty((SLOTS_PER_CHUNK, len(owners)), by_arc.dtype)
+    for first in range(0, len(owners), _CHUNKS_IN_CACHE):
+        laid_out[:, first : first + _CHUNKS_IN_CACHE] = of_chunks(slice(first, first + _CHUNKS_IN_CACHE))
+    return laid_out
 
 
 def _chunk_counts(offsets: Any) -> Any:

@@ -18,7 +18,7 @@ _MOST_UNNAMED_COLUMNS = 4  # two nodes, a weight and a time
 _MOSTLY_NUMBERS = 0.75
 _COLUMN_REMEDY = "Name the two columns of nodes with source= and target=, by position from 0."
 _ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
-_LEADING_ZERO = re.compile(r"0(?<![\w.]0)\d")  # ids like 007 must stay text
+_SCANNED_BYTES = 1 << 18
 
 
 def read_edge_list(text: str, *, header: bool | None, source: Column | None, target: Column | None) -> EdgeRecords:
@@ -46,7 +46,8 @@ def read_edge_list(text: str, *, header: bool | None, source: Column | None, tar
 
 def _without_comments(text: str, layout: Layout) -> str:
     """From the first edge on, with comments blanked so that lines keep their numbers."""
-    text = text.split("\n", layout.first_line)[-1] if text.count("\n") >= layout.first_line else ""
+    *skipped, text = text.split("\n", layout.first_line)
+    text = text if len(skipped) == layout.first_line else ""
     if "#" not in text and "%" not in text:
         return text
     return re.sub(rf"(?m)(^[ \t]*|[ \t])(?={MARK}).*$" if layout.numeric else rf"(?m)^(?={COMMENT}).*$", "", text)
@@ -55,13 +56,15 @@ def _without_comments(text: str, layout: Layout) -> str:
 def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFrame:
     """The rows, with the two ends both as integers or both as text."""
 
+    data = text.encode()  # pandas reads bytes several times faster than text
+
     def parse(dtype: type | None) -> pd.DataFrame:
         separator = r"\s+" if layout.separator == " " else layout.separator
         options = {"header": None, "index_col": False, "keep_default_na": False, "na_values": [""]}
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
                 rows = pd.read_csv(
-                    io.StringIO(text),
+                    io.BytesIO(data),
                     sep=separator,
                     names=range(layout.cells),
                     dtype=dtype,
@@ -77,7 +80,7 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
 
     if not text or text.isspace():
         raise ValueError("The file has a header but no edges.")
-    table = parse(str if _LEADING_ZERO.search(text) else None)
+    table = parse(str if _has_leading_zero(data) else None)
     if all(table[end].dtype.kind in "iu" for end in ends):
         return table
     table = parse(str).apply(lambda column: column.str.strip()).replace("", np.nan).dropna(how="all")
@@ -101,6 +104,21 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
     if whole.all() and not padded and (numbers.abs() < 2**53).all(axis=None):
         table[list(ends)] = numbers.astype(np.int64)
     return table
+
+
+def _has_leading_zero(data: bytes) -> bool:
+    """Whether a field may begin like 007, and so must stay text. A regular expression takes longer than the parse."""
+    codes = np.frombuffer(data, np.uint8)
+    for start in range(0, len(codes), _SCANNED_BYTES):
+        piece = (
+            codes[start - 1 : start + _SCANNED_BYTES + 1]
+            if start
+            else np.append(np.uint8(0), codes[: _SCANNED_BYTES + 1])
+        )
+        digit = piece - ord("0") < 10
+        if np.any((piece[1:-1] == ord("0")) & digit[2:] & ~digit[:-2] & (piece[:-2] != ord("."))):
+            return True
+    return False
 
 
 def _require_first_row_is_edge(table: pd.DataFrame, layout: Layout, ends: tuple[int, int]) -> None:

@@ -74,7 +74,8 @@ def _parse(
         raise ValueError("The file is empty, so the graph has no nodes.")
     if "\0" in text:
         raise ValueError("The file is binary, or text that is not UTF-8. Save it as UTF-8 text, such as CSV.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     by_start = (read for start, _, read in _FORMATS if re.search(start, text[:10_000], re.IGNORECASE | re.MULTILINE))
     by_suffix = (read for _, usual, read in _FORMATS if set(usual) & set(suffixes))
     if (read := next(by_start, None) or next(by_suffix, None)) is None:
