@@ -29,7 +29,8 @@ def five_million():
     graph, truth = sbm.simulate.planted([312_500] * 16, 14 / 312_500, 6 / 4_687_500, key=KEY)
     seconds, posterior = timed(lambda: sbm.fit(sbm.BlockModel(), graph, key=KEY))
     print(
-        f"{graph}: {seconds:.0f} s, {posterior.num_blocks} blocks, NMI {nmi(truth, posterior.labels):.4f}, peak {gigabytes():.1f} GB."
+        f"{graph}: {seconds:.0f} s, {posterior.num_blocks} blocks, NMI {nmi(truth, posterior.labels):.4f}, peak "
+        f"{gigabytes():.1f} GB."
     )
 
 

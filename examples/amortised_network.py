@@ -1,4 +1,4 @@
-"""Train a graph network on the ELBO of a batch of graphs, with no labels. It then labels graphs that it has not seen."""
+"""Train a graph network on the ELBO of a batch of graphs, with no labels. It then labels unseen graphs."""
 
 import equinox as eqx
 import jax

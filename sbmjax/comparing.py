@@ -49,9 +49,9 @@ def compare(
     """Fit every model with every estimator, and return a row for each pair, in the order given.
 
     A pair that cannot work has the reason in `note`. `seconds` leaves out `compile_seconds`. `rank` orders only what is
-    comparable: exact evidences of models whose priors do not look at the graph, or else lower bounds on the evidence of one model, where higher is
-    tighter. With `truth`, a label per node, `nmi` and `ari` give the agreement with it. The posteriors are in
-    `frame.attrs["posteriors"]`, by row, with None for a pair that cannot work.
+    comparable: exact evidences of models whose priors do not look at the graph, or else lower bounds on the evidence
+    of one model, where higher is tighter. With `truth`, a label per node, `nmi` and `ari` give the agreement with it.
+    The posteriors are in `frame.attrs["posteriors"]`, by row, with None for a pair that cannot work.
     """
     models = models if isinstance(models, Sequence) else [models]
     estimators = estimators if isinstance(estimators, Sequence) else [estimators]

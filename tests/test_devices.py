@@ -65,7 +65,8 @@ assert sbm.theory.verify(planted, sbm.Exact(), 8, replicates=50, key=key).holds
 @pytest.mark.exhaustive
 def test_chains_on_four_devices():
     chains = """
-fits = [sbm.fit(sbm.BlockModel(3), graph, sbm.Gibbs(draws=64, start=truth, shard=shard), key=key) for shard in (False, True)]
+samplers = [sbm.Gibbs(draws=64, start=truth, shard=shard) for shard in (False, True)]
+fits = [sbm.fit(sbm.BlockModel(3), graph, sampler, key=key) for sampler in samplers]
 np.testing.assert_allclose(*(fit.membership for fit in fits), atol=0.02)
 """
     finish(start('jax.config.update("jax_num_cpu_devices", 4)' + PROBLEM + chains))
@@ -94,8 +95,8 @@ def test_a_second_process_compiles_nothing_with_the_persistent_cache(tmp_path):
 misses = []
 jax.monitoring.register_event_listener(lambda event, **_: misses.extend([event] * event.endswith("cache_misses")))
 small = sbm.Graph.from_edges(workloads.planted(10, 2, 4.5, 0.5)[0], 10)
-for estimator in sbm.Exact(), sbm.Gibbs(), sbm.Variational(), sbm.BeliefPropagation(), sbm.GradientAscent(), sbm.ModelAveragedGraphon():
-    sbm.fit(sbm.BlockModel(2), small, estimator, key=key)
+for name in 'Exact', 'Gibbs', 'Variational', 'BeliefPropagation', 'GradientAscent', 'ModelAveragedGraphon':
+    sbm.fit(sbm.BlockModel(2), small, getattr(sbm, name)(), key=key)
 assert bool(misses) == (sys.argv[1] == "first"), misses
 """
     for run in "first", "second":

@@ -41,7 +41,7 @@ class AscentState(eqx.Module):
 
 
 class GradientAscent(IterativeEstimator):
-    """Gradient ascent on `elbo`, from the blocks that `Variational` starts from. It keeps the best logits that it meets.
+    """Gradient ascent on `elbo`, from the blocks that `Variational` starts from. It keeps the best logits met.
 
     Args:
         optimizer: Any Optax optimiser, L-BFGS and schedules included. It minimises minus the ELBO, a sum over nodes.

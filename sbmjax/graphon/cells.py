@@ -23,7 +23,7 @@ _INTEGRALS_A_BATCH = 20_000
 def cells(
     shapes: Float[np.ndarray, "k"], u: Points, v: Points, tolerance: float = 1e-11
 ) -> Float[np.ndarray, "points k k"]:
-    """For u <= v. It is fastest when the points are in order of u and then v, as each integral then extends the last."""
+    """For u <= v. With the points in order of u and then v, each integral extends the last, which is fast."""
     count, ends = len(shapes), np.cumsum(shapes)[:-1]
     rest = shapes.sum() - ends
     values, which = np.unique([u, v], return_inverse=True)

@@ -44,7 +44,7 @@ class StepFit:
 
     def parameters(self) -> np.ndarray:
         """For each pair of blocks, the flat index of the entry whose value it has."""
-        rows, columns = np.indices(self.linked.shape)
+        rows, columns = np.arange(len(self.shapes))[:, None], np.arange(len(self.shapes))[None]
         return (
             (rows != columns) * 1
             if self.tied

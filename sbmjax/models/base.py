@@ -75,7 +75,7 @@ class Model(eqx.Module):
         return jnp.zeros_like(stats.sizes)
 
     def exposure(self, sizes: Float[Array, "*k"], degrees: Float[Array, "*k side"]) -> Float[Array, "*k exposure"]:
-        """What the expected number of edges of a node, or of a set of nodes, is proportional to: by side, or for all."""
+        """What the expected edges of a node, or of a set of nodes, are proportional to: by side, or for all."""
         return sizes[..., None]
 
     @abstractmethod

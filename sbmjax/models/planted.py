@@ -23,8 +23,9 @@ class PlantedPartition(ExchangeableModel):
     """One edge probability `p` inside blocks, and one `q` between them. Either may be the larger.
 
     Args:
-        p, q: A number if it is known, a pair `(a, b)` for a Beta(a, b) prior, or None for Beta(1, 1). They are stored
-            as arrays, so a new value compiles nothing and gradients reach it.
+        p: A number if it is known, a pair `(a, b)` for a Beta(a, b) prior, or None for Beta(1, 1). It is stored
+            as an array, so a new value compiles nothing and gradients reach it.
+        q: Likewise.
         blocks: The prior on partitions: a number of components, a range of them, None for any, or a prior object.
     """
 

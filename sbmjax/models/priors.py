@@ -155,7 +155,7 @@ class TabulatedMixture(Mixture):
         self.components, self.concentration = None, prior.concentration
         blocks, allowed = np.arange(width + 1), np.asarray(prior.components or [0])
         fewest = np.maximum(allowed[np.minimum(allowed.searchsorted(blocks), len(allowed) - 1)], blocks)
-        self.fewest = fewest.astype(np.int32)  # type: ignore[assignment]
+        self.fewest = fewest.astype(np.int32)
 
     def fewest_components(self, num_blocks: Int[Array, "*k"]) -> Int[Array, "*k"]:
         return jnp.asarray(self.fewest)[num_blocks]

@@ -34,7 +34,7 @@ def fit_check(check: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def verification(report: Verification, *, ax: Axes | None = None) -> Axes:
-    """What `theory.verify` returns: rates with their intervals, under their bounds. A rate of 0 shows only its limit."""
+    """What `theory.verify` returns: rates with their intervals, and bounds. A rate of 0 shows only its limit."""
     if not isinstance(report, Verification):
         raise TypeError("verification takes what theory.verify returns.")
     ax, frame = axes_for(ax), report.to_frame()

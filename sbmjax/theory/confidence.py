@@ -67,7 +67,8 @@ def confidence_set(
         bound = recovery_bound(model, size, radius=radius).scaled(0, "S5", exactness(posterior))
         if not bound.applies or not (listed or radius == 0):
             raise ValueError(
-                f"A credible set gives no guarantee here: {bound.reason or 'it has too many partitions to enlarge'}. Leave radius= out."
+                "A credible set gives no guarantee here: "
+                f"{bound.reason or 'it has too many partitions to enlarge'}. Leave radius= out."
             )
         return _enlarged(posterior, level, radius, 2 * math.exp(min(bound.log_value, 300)))
     if not isinstance(problem, Bound) and posterior.evidence_kind == "exact" and listed:

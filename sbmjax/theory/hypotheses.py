@@ -42,7 +42,8 @@ class CommunityTest:
 
     def __repr__(self) -> str:
         verdict = "rejects" if self.p_value <= 0.05 else "does not reject"
-        text = f"p = {self.p_value:.3g} from {self.replicates:,} random graphs. At level 0.05 this {verdict} the null hypothesis that {_NULLS[self.null]}."
+        text = f"p = {self.p_value:.3g} from {self.replicates:,} random graphs. "
+        text += f"At level 0.05 this {verdict} the null hypothesis that {_NULLS[self.null]}."
         if self.p_value <= 0.05 and self.null == "erdos-renyi":
             text += ' Uneven degrees alone can do that; null="degrees" allows for them.'
         return text

@@ -59,7 +59,8 @@ class Verification:
         lines.append(self.to_frame().drop(columns="replicates").to_string(index=False, float_format="{:.3g}".format))
         if not math.isnan((decay := self.decay)["rate"]):
             lines.append(
-                f"The mass on wrong labels falls by {decay['rate']:.3g} nats a node, and its bound by {decay['bound']:.3g}."
+                f"The mass on wrong labels falls by {decay['rate']:.3g} nats a node, and its bound by "
+                f"{decay['bound']:.3g}."
             )
         return "\n".join(lines)
 

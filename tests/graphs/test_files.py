@@ -183,7 +183,7 @@ def test_pajek_sections(read, links):
         ("*Vertices 1000000000000\n*Edges\n1 2\n", "too large"),
         ("%%MatrixMarket matrix coordinate pattern general\n1000000000000 1000000000000 1\n1 2\n", "too large"),
         ("%%MatrixMarket matrix coordinate pattern general\n2 3 1\n1 2\n", "square"),
-        ("graph [ " + "a [ " * 5000, "damaged"),
+        ("graph [ " + "a [ " * 5000, "nested over"),
     ],
     ids=lambda value: repr(value)[:30],
 )

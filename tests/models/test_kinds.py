@@ -74,7 +74,7 @@ def test_densities_match_quadrature_and_the_elbo_stays_below_the_evidence(name, 
 def test_degree_corrected_counts_match_an_average_over_the_prior(directed, float64):
     matrix, graph, _ = problem(True, directed, False)
     model, rng, total = sbm.DegreeCorrected(2), np.random.default_rng(0), graph.total_count
-    # Given their number, edges fall independently: on a pair of blocks by its share, then on nodes by their propensities.
+    # Given their number, edges fall independently: on a pair of blocks by its share, then on nodes by propensity.
     arcs = np.argwhere(matrix if directed else np.triu(matrix))
     counts, ends = matrix[*arcs.T], LABELS[arcs]
     cells = ends @ [2, 1] if directed else ends.sum(1)

@@ -55,7 +55,8 @@ class Gibbs(IterativeEstimator):
         chains: How many chains.
         draws: The draws that each chain keeps, however long it runs. The default is 256, or fewer on huge graphs.
         effective_draws: How many independent draws to aim for: by default 400, or 0.4 of all that are kept.
-        max_sweeps: The most sweeps of each chain; at least `1.25 * draws` are made. The default falls with the graph's size.
+        max_sweeps: The most sweeps of each chain; at least `1.25 * draws` are made. The default falls with the graph's
+            size.
         start: Where all chains start: a number of random blocks, or a label per node.
         shard: Whether to spread the chains over all devices, whose number must divide theirs.
     """

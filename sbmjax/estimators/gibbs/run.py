@@ -1,8 +1,8 @@
 """Running the chains in fixed memory, for as long as they need.
 
-A run is a series of epochs, each twice as long as the last. An epoch tunes the moves for a fifth of its length and then,
-with the tuning frozen, fills the same store of draws at even intervals. If those draws pass the checks the run ends;
-otherwise the whole epoch becomes warm-up.
+A run is a series of epochs, each twice as long as the last. An epoch tunes the moves for a fifth of its length and
+then, with the tuning frozen, fills the same store of draws at even intervals. If those draws pass the checks the run
+ends; otherwise the whole epoch becomes warm-up.
 """
 
 from collections.abc import Callable

@@ -3,8 +3,9 @@
 The nodes of a window share no edge, so they interact only through the block totals. Each is proposed a block by the
 kernel, and the whole window is accepted or not on the exact joint probability.
 
-Under a prior on sizes, a sweep may leave the allowed sizes at a penalty, and counts only if it ends inside them. That is
-valid because a sweep in a random direction is reversible, and the penalty is zero inside. It lets nodes trade places.
+Under a prior on sizes, a sweep may leave the allowed sizes at a penalty, and counts only if it ends inside them. That
+is valid because a sweep in a random direction is reversible, and the penalty is zero inside. It lets nodes trade
+places.
 """
 
 from dataclasses import replace

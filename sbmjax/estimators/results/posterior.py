@@ -66,7 +66,8 @@ class Posterior(eqx.Module):
     ) -> Posterior:
         """The posterior under which nodes pick their blocks independently. Its evidence is the ELBO, a lower bound.
 
-        Columns that are no node's likeliest are moved to the end. Under a prior on sizes there is no evidence.
+        Columns that are no node's likeliest are moved to the end.
+        Under a prior on sizes there is no evidence.
         """
         require_problem(model, graph)
         fields = assembly.of_membership(model, graph, as_memberships(graph, membership, "membership"))
@@ -86,7 +87,8 @@ class Posterior(eqx.Module):
         """The posterior that these partitions are equally likely draws from. It has no evidence.
 
         Their blocks are matched to those of the most probable draw, and each node is labelled by its likeliest.
-        `capacity` is the most blocks in a draw: by default what they have, or when traced, what the prior allows up to 256.
+        `capacity` is the most blocks in a draw: by default what they have, or when traced, what the prior allows up to
+        256.
         """
         require_problem(model, graph)
         draws = as_array(labels)

@@ -63,7 +63,8 @@ def _require_parsable(text: str, kind: str, brackets: str) -> None:
         depth += (bracket.lastindex == 1) - (bracket.lastindex == 2)
         if depth > MAX_NESTING:
             raise TooLargeError(
-                f"The {kind} is nested over {MAX_NESTING} levels deep, which is the limit. Export it without nested attributes."
+                f"The {kind} is nested over {MAX_NESTING} levels deep, which is the limit. Export it without "
+                "nested attributes."
             )
 
 

@@ -49,9 +49,11 @@ def read_graph(
     """Read an edge list, or a GML, GraphML, Pajek or Matrix Market file: UTF-8, and compressed or not.
 
     Args:
-        directed, weight: As in `as_graph`. An edge list is undirected unless asked.
+        directed: As in `as_graph`. An edge list is undirected unless asked.
+        weight: As in `as_graph`.
         header: Whether an edge list's first row names its columns. Needed only where the file cannot tell.
-        source, target: The columns of an edge list that hold the two ends, by name or by position from 0.
+        source: The column of an edge list that holds one end, by name or by position from 0.
+        target: That of the other end.
         nodes: The names of all nodes, isolated ones too, in the order wanted.
     """
     path = Path(path)
