@@ -210,16 +210,15 @@ def _results(model: Model, graph: Graph, state: AveragingState) -> assembly.Fiel
     log_weights = _log_weights(*constant((model, graph)), state)
     held = jnp.where(state.kept_rows < 0, -jnp.inf, log_weights[state.kept_rows])
     order = jnp.argsort(-held)
-    fits, weights, components = state.kept[order], jax.nn.softmax(held[order]), state.first + state.kept_rows[order]
+    weights = jax.nn.softmax(held[order])
+    order = jnp.where(weights > 0, order, order[0])  # a slot that was never filled holds no memberships
+    fits, components = state.kept[order], state.first + state.kept_rows[order]
 
     def mean_bound(model: Model, graph: Graph, fits: Array, components: Array, weights: Array) -> Scalar:
         def bound(fit: tuple[Array, Array]) -> Scalar:
             return in_float64(bound_of_membership, model, graph, *fit)
 
-        usable = weights > 0
-        return weighted_sum(
-            bound, (jnp.where(usable[:, None, None], fits, fits[:1]), jnp.where(usable, components, 1)), weights
-        )
+        return weighted_sum(bound, (fits, components), weights)
 
     # The bounds were found under a nearby model, in which nothing is impossible.
     possible = not model.tied or jnp.isfinite(
@@ -234,7 +233,7 @@ def _results(model: Model, graph: Graph, state: AveragingState) -> assembly.Fiel
     results["distribution"] = Averaged(results["distribution"].membership, fits, weights, components, seed)
     results["num_blocks_probs"] = jnp.zeros_like(results["num_blocks_probs"]).at[: len(probs)].set(probs)
     results["diagnostics"] = {
-        "columns": jnp.where(weights > 0, components, 0).max(),
+        "columns": components.max(),
         "sizes": state.first + jnp.arange(len(log_weights), dtype=jnp.int32),
         "bounds": state.bounds,
         "weights": jax.nn.softmax(log_weights),

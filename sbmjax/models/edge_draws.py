@@ -60,7 +60,7 @@ def draw_every_pair(
     max_edges: int | None,
     directed: bool,
 ) -> Drawn:
-    """Link each pair i < j, or if directed i != j, with probability `chance(i, j)`, a function of two arrays of positions."""
+    """Link each pair i < j, or if directed i != j, with probability `chance(i, j)`, which takes arrays."""
     if num_nodes > MAX_NODES_PAIRWISE:
         raise TooLargeError(
             f"{num_nodes:,} nodes is too large a graph to draw pair by pair; the limit is {MAX_NODES_PAIRWISE:,}. "

@@ -39,7 +39,7 @@ def total(problem: Problem, rate: Any, truth: Truth, radius: int) -> Any:
     """S3 and S4: all partitions beyond Hamming distance `radius`."""
     if problem.n > _MOST_NODES:
         raise TooLargeError(
-            f'{problem.n:,} nodes is too large: the sharp bound's limit is {_MOST_NODES:,}. Use method="closed_form".'
+            f'{problem.n:,} nodes is too large: the limit is {_MOST_NODES:,}. Use method="closed_form".'
         )
     others = [cross(problem, rate, truth, blocks) for blocks in problem.allowed if blocks != _count(truth)]
     return log_sum([near(rate, truth, radius), far(problem, rate, truth), *others])
