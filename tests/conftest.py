@@ -1,5 +1,4 @@
 import os
-import tempfile
 from pathlib import Path
 
 import jax
@@ -13,16 +12,6 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the tests that take many minutes")
-
-
-def pytest_configure(config):
-    """The workers share what they compile, in a folder that lasts for one run."""
-    if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory()
-        config.add_cleanup(folder.cleanup)
-        os.environ["SBMJAX_TEST_CACHE"] = folder.name
-    jax.config.update("jax_compilation_cache_dir", os.environ["SBMJAX_TEST_CACHE"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -44,7 +33,7 @@ def _optimise_only_where_it_pays(request):
     jax.config.update("jax_disable_most_optimizations", quick)
 
 
-@pytest.fixture(params=[False, True], ids=["x32", "x64"])
+@pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.exhaustive)], ids=["x32", "x64"])
 def x64(request):
     with jax.enable_x64(request.param):
         yield request.param

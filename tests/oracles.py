@@ -168,3 +168,8 @@ class Geometric(sbm.EdgeFamily):
 
     def default_prior(self, edges, pairs):
         return jnp.stack([jnp.ones_like(pairs), 1 + pairs / jnp.maximum(edges, 1)])
+
+
+def sampled(values, *usual):
+    """For `parametrize`: all the values with --exhaustive, and otherwise the usual ones."""
+    return [pytest.param(value, marks=[] if value in usual else pytest.mark.exhaustive) for value in values]

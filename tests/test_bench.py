@@ -55,7 +55,7 @@ def test_results_go_straight_into_other_libraries():
 @pytest.mark.parametrize(
     "optimizer",
     [
-        optax.lbfgs(),
+        pytest.param(optax.lbfgs(), marks=pytest.mark.exhaustive),
         pytest.param(optax.sgd(optax.cosine_decay_schedule(2.0, 300), 0.9), marks=pytest.mark.exhaustive),
         pytest.param(None, marks=pytest.mark.exhaustive),
     ],

@@ -12,6 +12,7 @@ import sys, jax, numpy as np
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_disable_most_optimizations", True)
 """
+FOUR_DEVICES = 'jax.config.update("jax_num_cpu_devices", 4)'
 PROBLEM = """
 import sbmjax as sbm
 from benchmarks import workloads
@@ -47,7 +48,12 @@ def finish(process):
     assert process.returncode == 0, errors
 
 
-def test_one_graph_a_batch_and_replicates_on_four_devices():
+def test_one_graph_on_four_devices():
+    finish(start(FOUR_DEVICES + PROBLEM + ONE_GRAPH))
+
+
+@pytest.mark.exhaustive
+def test_memberships_batches_and_replicates_on_four_devices():
     batch = """
 from sbmjax.estimators import mean_field
 state = mean_field.start(model, spread, np.zeros(144, np.int32), np.int32(3), 16)
@@ -59,7 +65,7 @@ assert len((found := evidence(sbm.shard(stack))).sharding.device_set) == 4
 np.testing.assert_allclose(found, evidence(stack), 1e-6)
 assert sbm.theory.verify(planted, sbm.Exact(), 8, replicates=50, key=key).holds
 """
-    finish(start('jax.config.update("jax_num_cpu_devices", 4)' + PROBLEM + ONE_GRAPH + batch))
+    finish(start(FOUR_DEVICES + PROBLEM + ONE_GRAPH + batch))
 
 
 @pytest.mark.exhaustive
@@ -69,7 +75,7 @@ samplers = [sbm.Gibbs(draws=64, start=truth, shard=shard) for shard in (False, T
 fits = [sbm.fit(sbm.BlockModel(3), graph, sampler, key=key) for sampler in samplers]
 np.testing.assert_allclose(*(fit.membership for fit in fits), atol=0.02)
 """
-    finish(start('jax.config.update("jax_num_cpu_devices", 4)' + PROBLEM + chains))
+    finish(start(FOUR_DEVICES + PROBLEM + chains))
 
 
 @pytest.mark.exhaustive

@@ -9,7 +9,7 @@ import pytest
 
 matplotlib.use("Agg")
 EXAMPLES = Path(__file__).parents[1] / "examples"
-LONG = {"detection_threshold", "graphon_study"}
+LONG = {"detection_threshold", "graphon_study", "phase_diagram", "regime_kesten_stigum"}
 WITH_ARGUMENTS = {"communities", "french_blogs"}
 
 

@@ -10,6 +10,7 @@ from benchmarks import workloads
 from sbmjax import fitting
 from sbmjax.graphs import buckets
 from sbmjax.partitions import hamming
+from tests.oracles import sampled
 
 KEY = jax.random.key(0)
 TWO_CLIQUES = nx.disjoint_union(nx.complete_graph(5), nx.complete_graph(5))
@@ -27,7 +28,9 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize("kind", [sbm.BlockModel, sbm.PlantedPartition, sbm.DegreeCorrected])
+@pytest.mark.parametrize(
+    "kind", sampled([sbm.BlockModel, sbm.PlantedPartition, sbm.DegreeCorrected], sbm.DegreeCorrected)
+)
 def test_every_accessor_works_on_awkward_graphs(kind):
     for name, graph in AWKWARD.items():
         posterior, size = sbm.fit(kind(), graph, key=KEY), len(graph)

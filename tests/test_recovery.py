@@ -18,7 +18,7 @@ pytestmark = pytest.mark.optimised
 @pytest.mark.parametrize(
     ("name", "keys", "least_nmi"),
     [
-        ("planted-1e3", 10, 0.99),
+        pytest.param("planted-1e3", 10, 0.99, marks=pytest.mark.exhaustive),
         ("planted-1e4", 10, 0.99),
         ("disassortative-1e4", 1, 0.74),
         ("erdos-renyi-1e4", 10, 1),
@@ -59,6 +59,7 @@ def test_graphs_of_small_neighbourhoods_beat_an_obvious_partition():
         assert sbm.log_joint(model, graph, sbm.fit(model, graph, key=KEY).labels) > sbm.log_joint(model, graph, drawn)
 
 
+@pytest.mark.exhaustive
 def test_french_blogs_bound(networks):
     model, graph = (
         sbm.BlockModel(edge_prior=(1, 1)),
@@ -71,7 +72,11 @@ def test_french_blogs_bound(networks):
 
 @pytest.mark.parametrize(
     ("name", "peer_median"),
-    [("football", 1873.05), pytest.param("polblogs", 52_005.2, marks=pytest.mark.exhaustive), ("ca-grqc", 81_032.2)],
+    [
+        ("football", 1873.05),
+        pytest.param("polblogs", 52_005.2, marks=pytest.mark.exhaustive),
+        pytest.param("ca-grqc", 81_032.2, marks=pytest.mark.exhaustive),
+    ],
 )
 def test_description_length_is_no_worse_than_graph_tools(networks, name, peer_median):
     graph = sbm.Graph.from_edges(np.loadtxt(networks / name / "edges.tsv"))
@@ -97,6 +102,7 @@ def test_sparse_blocks_near_the_threshold_are_found_with_honest_confidence():
 
 
 @pytest.mark.parametrize("degree", [3, 10])
+@pytest.mark.exhaustive
 def test_nothing_is_found_in_random_graphs(degree):
     for seed in range(20):
         graph = sbm.Graph.from_edges(workloads.planted(10_000, 1, degree, 0, seed)[0], 10_000)

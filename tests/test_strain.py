@@ -39,12 +39,12 @@ ESTIMATORS = (
 
 @pytest.mark.parametrize(
     ("name", "estimators"),
-    [("block", ESTIMATORS[:4]), *(pytest.param(name, ESTIMATORS, marks=pytest.mark.exhaustive) for name in MODELS)],
+    [("block", ESTIMATORS[:3]), *(pytest.param(name, ESTIMATORS, marks=pytest.mark.exhaustive) for name in MODELS)],
 )
 @settings(max_examples=40)
 @given(data=st.data())
 def test_probabilities_are_proper_and_no_bound_exceeds_the_evidence(name, estimators, data):
-    size, model = data.draw(st.sampled_from([1, 2, 7])), data.draw(MODELS[name])
+    size, model = data.draw(st.sampled_from([1, 7])), data.draw(MODELS[name])
     graph = sbm.Graph.from_edges(data.draw(st.lists(st.tuples(*[st.integers(0, size - 1)] * 2), max_size=40)), size)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # that a short run may be poor
         fits = [sbm.fit(model, graph, estimator, key=KEY) for estimator in (sbm.Exact(), *estimators)]

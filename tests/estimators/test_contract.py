@@ -1,6 +1,6 @@
 """What holds for every estimator, with every model and kind of graph.
 
-Compiling takes up to a minute for each combination, so only two run by default, with the refusals; `--exhaustive` runs
+Compiling takes up to a minute for each combination, so only one runs by default, with the refusals; `--exhaustive` runs
 them all.
 """
 
@@ -37,7 +37,6 @@ MODELS = {
 KINDS = "simple", "directed", "counted", "hidden"
 BY_DEFAULT = {
     ("Exact", "corrected", "directed"),
-    ("Variational", "corrected", "simple"),
 }
 
 

@@ -36,8 +36,9 @@ def test_reference_posteriors(given, expected):
         assert found.mass - spare == close(values["credible_mass"])
 
 
-@pytest.mark.parametrize("case", oracles.reference_cases("evidence").values(), ids=lambda case: case["name"])
-def test_reference_evidence(case):
+@pytest.mark.parametrize("name", oracles.sampled(oracles.reference_cases("evidence"), "bridge"))
+def test_reference_evidence(name):
+    case = oracles.reference_cases("evidence")[name]
     expected, n = case["expected"], case["input"]["graph"]["n"]
     for at, components in enumerate(case["input"]["K"]):
         posterior = sbm.fit(*oracles.reference_problem(case, components), sbm.Exact(), key=KEY)
@@ -49,8 +50,8 @@ def test_reference_evidence(case):
     ("name", "blocks", "by_subsets"),
     [
         ("degree-corrected", None, False),
-        ("planted-mixed", 2, False),
-        ("planted-known", sbm.Mixture(range(2, 5), 0.5), True),
+        pytest.param("planted-mixed", 2, False, marks=pytest.mark.exhaustive),
+        pytest.param("planted-known", sbm.Mixture(range(2, 5), 0.5), True, marks=pytest.mark.exhaustive),
         ("planted-known", sbm.SizeWindow(4, width=0.2), True),
     ],
 )
@@ -116,6 +117,7 @@ def test_too_large_a_graph_is_refused_at_once(compilations):
     assert not compilations
 
 
+@pytest.mark.exhaustive
 def test_subset_convolution_in_float32_with_extreme_probabilities():
     graph = nx.disjoint_union(nx.complete_graph(9), nx.complete_graph(5))
     graph.remove_edge(0, 1)

@@ -106,7 +106,7 @@ def whole_runs():
     models = sbm.BlockModel, sbm.DegreeCorrected, partial(sbm.PlantedPartition, (2, 1), 0.25)
     priors = None, sbm.Mixture(3, 0.5), WINDOW, sbm.SizeWindow(3, False, 1), sbm.FixedSizes([3, 3], [2, 4], [2, 2, 2])
     for (m, model), (p, prior) in ((model, prior) for model in enumerate(models) for prior in enumerate(priors)):
-        yield pytest.param(model(prior), PLAIN, marks=[] if (m, p) == (2, 4) else pytest.mark.exhaustive, id=f"{m}-{p}")
+        yield pytest.param(model(prior), PLAIN, marks=pytest.mark.exhaustive, id=f"{m}-{p}")
     yield pytest.param(sbm.PlantedPartition(1.0, 0.2), PLAIN, marks=pytest.mark.exhaustive, id="certain")
     yield pytest.param(sbm.BlockModel(edges=oracles.Geometric()), COUNTED.hide([(0, 4)]), id="own family, hidden")
     for model, graph in (

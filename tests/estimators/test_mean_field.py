@@ -14,6 +14,7 @@ def bound(model, graph, membership):
         return sbm.elbo(model, graph, logits=np.log(membership))
 
 
+@pytest.mark.parametrize("x64", oracles.sampled([False, True], True), indirect=True)
 @pytest.mark.parametrize("name", CASES)
 def test_reference_values(name, x64):
     given, expected = CASES[name]["input"], {key: np.array(value) for key, value in CASES[name]["expected"].items()}

@@ -13,7 +13,7 @@ CLIQUES = sbm.as_graph(nx.ring_of_cliques(3, 8))
 TRUTH = np.arange(24) // 8
 
 
-@pytest.mark.parametrize("name", oracles.MODELS)
+@pytest.mark.parametrize("name", oracles.sampled(oracles.MODELS, "block-default", "planted-known"))
 def test_cliques_are_found_with_the_bound_of_their_memberships(name):
     model = oracles.MODELS[name][0](range(1, 6))
     posterior = sbm.Variational().fit(model, CLIQUES, key=KEY)
@@ -28,6 +28,7 @@ def test_cliques_are_found_with_the_bound_of_their_memberships(name):
     assert np.array_equal(sbm.Variational().fit(model, CLIQUES, key=KEY).membership, posterior.membership)
 
 
+@pytest.mark.exhaustive
 def test_a_users_own_loop_never_lowers_the_bound():
     model, graph, estimator = (
         sbm.BlockModel(),
@@ -53,6 +54,7 @@ def test_evidence_is_differentiable_at_the_optimum(float64):
     assert slope == pytest.approx(float(oracles.central_difference(evidence, point, direction)), rel=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_evidence_of_a_sparse_graph_is_differentiable_under_jit():
     def evidence(p):
         return sbm.fit(sbm.PlantedPartition(p, 0.05, blocks=3), CLIQUES, key=KEY).log_evidence
@@ -70,6 +72,7 @@ def test_too_small_a_capacity_is_a_status_and_the_door_makes_room():
 
 
 @pytest.mark.parametrize("name", ["block", "planted", "degree-corrected"])
+@pytest.mark.exhaustive
 def test_evidence_is_a_lower_bound_on_tiny_graphs(name):
     make, log_marginal = oracles.MODELS[name]
     for seed in range(5):

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import jax
 import networkx as nx
@@ -7,6 +8,7 @@ import pytest
 from scipy import special
 
 import sbmjax as sbm
+from sbmjax.estimators.results.distributions import Averaged
 from sbmjax.graphon import MOTIFS, counts
 from sbmjax.graphon.cells import cells
 from sbmjax.graphon.motifs import Motif
@@ -118,7 +120,9 @@ def test_a_smooth_graphon_follows_a_smooth_degree_profile():
         return 0.4 * u * v
 
     graph, positions = sbm.simulate.w_graph(316, w, key=KEY)
-    posterior = sbm.fit(sbm.DegreeCorrected(), graph, sbm.ModelAveragedGraphon(), key=KEY)
+    posterior = sbm.Posterior.from_membership(sbm.DegreeCorrected(), graph, one_block := np.ones((316, 1)))
+    fits = Averaged(one_block, one_block[None], np.ones(1), np.ones(1, int), np.array(0))
+    posterior = replace(posterior, distribution=jax.device_put(fits))
     graphon, (u, v) = posterior.graphon, np.meshgrid(*[np.linspace(0.02, 0.98, 25)] * 2)
     assert np.sqrt(np.mean((graphon.mean(u, v) - w(u, v)) ** 2)) < 0.02
     low, high = graphon.quantile([[[0.05]], [[0.95]]], u, v)

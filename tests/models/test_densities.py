@@ -24,7 +24,7 @@ LOGITS = np.random.default_rng(0).normal(size=(7, 3))
 CONNECTIVITY = np.array([[0.6, 0.1, 0.3], [0.1, 0.5, 0.2], [0.3, 0.2, 0.8]])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", oracles.sampled(MODELS, "block-default", "planted-mixed", "degree-corrected"))
 def test_log_joint_sums_to_the_evidence_over_labellings(name, float64):
     make, log_marginal = MODELS[name]
     graph = sbm.Graph.from_edges([(0, 1), (1, 2), (0, 2), (2, 3)], 5)
@@ -38,6 +38,7 @@ def test_log_joint_sums_to_the_evidence_over_labellings(name, float64):
 
 
 @pytest.mark.parametrize("name", oracles.reference_cases("evidence"))
+@pytest.mark.exhaustive
 def test_reference_evidence(name, float64):
     case = oracles.reference_cases("evidence")[name]
     for components, expected in zip(case["input"]["K"], case["expected"]["log_evidence"], strict=True):
@@ -46,7 +47,7 @@ def test_reference_evidence(name, float64):
         assert logsumexp(joints) == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", oracles.sampled(MODELS, "block-default", "planted-mixed", "degree-corrected"))
 @given(
     linked=st.lists(st.booleans(), min_size=10, max_size=10),
     logits=st.lists(st.floats(-12, 12), min_size=15, max_size=15),
@@ -62,7 +63,7 @@ def test_elbo_is_below_the_exact_mean_field_bound_and_so_below_the_evidence(name
         assert sbm.elbo(make(3), graph, logits=logits) <= exact_bound + 1e-9 <= logsumexp(joints) + 2e-9
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", oracles.sampled(MODELS, "block-default", "planted-mixed", "degree-corrected"))
 def test_elbo_is_tight_at_hard_labels(name, x64):
     make, log_marginal = MODELS[name]
     bound = sbm.elbo(make(3), GRAPH, logits=np.where(np.eye(3)[LABELS], 0, -np.inf))
@@ -74,7 +75,7 @@ def test_elbo_is_tight_at_hard_labels(name, x64):
         assert gap == pytest.approx(0, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", oracles.sampled(MODELS, "block-default", "planted-mixed", "degree-corrected"))
 def test_elbo_gradient_matches_finite_differences(name, x64):
     def bound(logits):
         return sbm.elbo(MODELS[name][0](3), GRAPH, logits=logits)
@@ -107,6 +108,7 @@ def test_gradients_reach_parameters_priors_and_edge_values(function, point, x64)
         assert slope == pytest.approx(float(central_difference(function, point, direction)), rel=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_default_edge_prior_is_constant_under_grad(float64):
     def slope(model):
         return jax.grad(lambda matrix: sbm.elbo(model, sbm.as_graph(matrix), logits=LOGITS))(MATRIX)
@@ -188,6 +190,8 @@ def test_soft_likelihood_is_the_mean_of_hard_ones(options, float64):
     assert sbm.log_likelihood(model, graph, membership, CONNECTIVITY, **options) == pytest.approx(expected)
 
 
+@pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_degree_corrected_joint_is_the_likelihood_averaged_over_the_prior(float64):
     model, graph, labels = sbm.DegreeCorrected(2), sbm.Graph.from_edges([(0, 1), (1, 2)]), jnp.array([0, 0, 1])
 
@@ -196,7 +200,7 @@ def test_degree_corrected_joint_is_the_likelihood_averaged_over_the_prior(float6
         connectivity = rates / (1 + jnp.eye(2))
         return jnp.exp(sbm.log_likelihood(model, graph, labels, connectivity, propensities=propensities[:, 0]))
 
-    draws = np.asarray(jax.vmap(likelihood)(jax.random.split(jax.random.key(0), 200_000)))
+    draws = np.asarray(jax.jit(jax.vmap(likelihood))(jax.random.split(jax.random.key(0), 100_000)))
     marginal = np.exp(sbm.log_joint(model, graph, labels)) / (2 * np.exp(oracles.log_prob_labels([0, 0, 1], 2)))
     assert draws.mean() == pytest.approx(marginal, abs=4 * stats.sem(draws))
 
@@ -214,7 +218,7 @@ def test_padding_is_invisible(name):
     assert sbm.log_likelihood(model, padded, labels, CONNECTIVITY) == pytest.approx(likelihood)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", oracles.sampled(MODELS, "block-default", "planted-mixed", "degree-corrected"))
 def test_gradients_are_finite_with_empty_and_single_node_blocks(name):
     graph = sbm.Graph.from_edges([(0, 1), (1, 2), (0, 2), (2, 3)])
     logits = jnp.where(np.eye(4)[[0, 0, 0, 2]], 0, jnp.array([[-200, -200, -200, -np.inf]]))

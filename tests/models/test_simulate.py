@@ -23,6 +23,7 @@ def assert_frequencies(outcomes, probabilities):
     assert stats.chisquare(counts, np.array(probabilities) / np.sum(probabilities) * len(outcomes)).pvalue > FALSE_ALARM
 
 
+@pytest.mark.exhaustive
 def test_from_prior_draws_graphs_and_partitions_with_their_joint_probability():
     model, pairs = sbm.BlockModel(range(1, 4), (1.0, 2.0)), list(itertools.combinations(range(3), 2))
     draw = jax.vmap(lambda key: simulate.from_prior(model, 3, key=key, max_edges=3))
@@ -107,6 +108,7 @@ def test_jit_gives_the_same_graph_or_says_it_overflowed(draw):
         jax.vmap(lambda key: draw(key=key))(KEY[None])
 
 
+@pytest.mark.exhaustive
 def test_degree_corrected_prior_gives_no_edge_with_its_stated_probability():
     draw = jax.vmap(lambda key: simulate.from_prior(sbm.DegreeCorrected(1), 2, key=key, max_edges=1)[0])
     linked = jax.jit(draw)(jax.random.split(KEY, 20_000)).num_edges

@@ -135,7 +135,7 @@ def test_cheaper_bounds_are_only_looser_and_say_so(monkeypatch, name, value, rad
     ("p", "closed_form", "summed", "envelope"),
     [
         (0.5, (2436, 13134, 38747), (149, 652, 1827), (61, 109, 159)),
-        (0.3, (9362, 49233, 143504), (583, 2557, 7083), (239, 413, 601)),
+        pytest.param(0.3, (9362, 49233, 143504), (583, 2557, 7083), (239, 413, 601), marks=pytest.mark.exhaustive),
         (0.9, (423, 2389, 7198), (26, 109, 312), (12, 24, 48)),
     ],
 )

@@ -39,7 +39,7 @@ def random_graph(null, density, seed):
 @pytest.mark.parametrize("density", [0.1, 0.6])
 @pytest.mark.parametrize("null", ["erdos-renyi", "degrees"])
 def test_the_level_holds(null, density, exhaustive):
-    graphs = 2000 if exhaustive else 100
+    graphs = 2000 if exhaustive else 60
     keys = list(jax.random.split(KEY, graphs))
     p_values = [
         theory.test_communities(random_graph(null, density, seed), key=keys[seed], null=null, replicates=9).p_value
