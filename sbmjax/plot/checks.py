@@ -2,6 +2,7 @@
 
 import numpy as np
 lazy import pandas as pd
+lazy from matplotlib import ticker
 lazy from matplotlib.axes import Axes
 
 from sbmjax.plot.style import BLUE, COLORS, GREY, VERMILION, axes_for
@@ -26,8 +27,9 @@ def fit_check(check: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(rows, check.index)
     ax.set(xscale="log", ylim=(len(rows) - 0.5, -0.5), xlabel="multiple of the predictive median", title="Fit check")
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(
-        "{x:g}" if values.size and max(observed.max(), high.max()) < 5 * min(observed.min(), low.min()) else ""
+    ax.xaxis.set_minor_formatter("")
+    ax.xaxis.set_major_locator(
+        ticker.LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if np.ptp(np.log10(ax.get_xlim())) < 1.5 else (1,))
     )
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False, fontsize=8)
     return ax

@@ -33,7 +33,7 @@ from sbmjax.support.status import Status
 # Functions of a partition that are blind to the names of its blocks.
 QUANTITIES = "log_joint", "num_blocks", "largest_block", "fingerprint"
 _AGREEING, _AGREEING_WELL = 1.05, 1.02  # split R-hat: to be believed, and to stop early
-_COUNT_ERROR = 0.02  # the standard error to reach in the mean number of blocks, in its standard deviations if above 1
+_COUNT_ERROR = 0.03  # the standard error to reach in the mean number of blocks, in its standard deviations if above 1
 _GROUP_MOVES, _EARLIER_DRAWS = 4, 8
 _NODES_A_JUMP, _LONGEST_WAIT = 200, 64  # larger graphs sweep more often between moves of whole blocks
 
