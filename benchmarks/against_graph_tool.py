@@ -182,7 +182,7 @@ def sampling(options):
         ours = _update_rate(sbm.BlockModel(int(truth.max()) + 1), graph, sbm.Gibbs(start=truth))
         row(name, *(f"{rate / 1e6:.2f}" for rate in (*theirs, ours)), *(f"{ours / rate:.1f}x" for rate in theirs))
     table("effective draws a second", "graph-tool", "its R-hat", "sbmjax", "its R-hat", "ratio")
-    for name, sweeps in ("football", 10_000), ("polbooks", 10_000), ("email-eu-core", 700):
+    for name, sweeps in ("football", 10_000), ("polbooks", 10_000), ("email-eu-core", 1000):
         graph = network(name, options)
         with warnings.catch_warnings(action="ignore"):
             for limit in 1, sweeps:  # the first compiles

@@ -41,7 +41,8 @@ def as_counts(weights: Any, num_pairs: int) -> Any:
     if not whole.all():
         raise ValueError(
             f"Weights are modelled as counts, so they must be whole numbers and not negative; got {values[~whole][0]}. "
-            "Round them to counts of some unit, keep only the edges above a threshold, or pass weight=False to treat "
+            "Remove any thousands separators. Round them to counts of some unit, keep only the edges above a "
+            "threshold, or pass weight=False to treat "
             "every edge alike. For a matrix of edge probabilities, use Graph.from_dense."
         )
     if values.sum(dtype=float) > MAX_TOTAL_COUNT:

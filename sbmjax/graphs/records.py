@@ -72,7 +72,14 @@ class EdgeRecords:
                 f"weight={weight!r} names no edge values; there are {list(self.columns) or 'none'}. "
                 "Leave weight= out, name one of those, or pass weight=True to count repeated edges."
             )
-        return np.where(self.pairs[:, 0] == self.pairs[:, 1], 1, np.asarray(self.columns[column], float))
+        values = np.where(self.pairs[:, 0] == self.pairs[:, 1], 1, np.asarray(self.columns[column], float))
+        if np.isnan(values).any():
+            source, target = (self.names[end] for end in self.pairs[np.isnan(values).argmax()])
+            raise ValueError(
+                f"The weight from {source!r} to {target!r} is missing or not a plain number. "
+                "Write every count in digits alone, or pass weight=False."
+            )
+        return values
 
     def _unused_weights(self, weight: Weight) -> str | None:
         """Where weights went unused, if they did. Raises where ignoring them is not safe."""

@@ -54,9 +54,10 @@ def test_files(text, options, expected, tmp_path):
     assert dense(sbm.read_graph(path, **options)) == expected
 
 
-def test_a_thousands_separator_never_passes_for_a_count(tmp_path):
-    (path := tmp_path / "graph.csv").write_text("0;1;2,000\n1;2;3\n")
-    with pytest.raises(ValueError, match="whole numbers"):
+@pytest.mark.parametrize(("count", "message"), [("2,000", "thousands separators"), ("n/a", "from 0 to 1 is missing")])
+def test_an_unclear_count_is_refused(count, message, tmp_path):
+    (path := tmp_path / "graph.csv").write_text(f"from;to;weight\n0;1;{count}\n1;2;3\n")
+    with pytest.raises(ValueError, match=message):
         sbm.read_graph(path, weight=True)
 
 
