@@ -22,6 +22,7 @@ from sbmjax.estimators.variational import Variational
 from sbmjax.graphs.buckets import pad_to_bucket
 from sbmjax.graphs.convert import as_graph
 from sbmjax.graphs.graph import Graph
+from sbmjax.graphs.shards import gathered
 from sbmjax.models.base import Model, require_model, require_problem
 from sbmjax.models.size_priors import SizePrior
 from sbmjax.support.sharding import whole
@@ -62,7 +63,8 @@ def fit(
         return (estimator or Variational()).fit(model, graph, key=key)
     _check(graph.status)
     with _progress_bar(sys.stderr.isatty() if progress is None else progress) as report:
-        run = partial(_run, model, graph, key, Driver(may_resize=True, report=report))
+        spread, graph = graph, gathered(graph)
+        run = partial(_run, model, graph, spread, key, Driver(may_resize=True, report=report))
         posterior = run(Variational() if estimator is None else estimator)
         if estimator is None and posterior.num_blocks == 1 and int(posterior.diagnostics["spectral_blocks"]) > 1:
             rival = run(BeliefPropagation())
@@ -70,14 +72,17 @@ def fit(
     return replace(posterior, graph=graph, status=_check(posterior.status))
 
 
-def _run(model: Model, graph: Graph, key: PRNGKeyArray, driver: Driver, estimator: Estimator) -> Posterior:
+def _run(
+    model: Model, graph: Graph, spread: Graph, key: PRNGKeyArray, driver: Driver, estimator: Estimator
+) -> Posterior:
+    """`spread` is the graph as it was given, on however many devices."""
     if isinstance(estimator, IterativeEstimator):
-        padded = pad_to_bucket(graph, nodes=not isinstance(model.blocks, SizePrior)) if graph.mesh is None else graph
-        posterior = whole(estimator.fit(model, padded, key=key, driver=driver), graph.mesh)
+        padded = pad_to_bucket(graph, nodes=not isinstance(model.blocks, SizePrior)) if spread.mesh is None else spread
+        posterior = whole(estimator.fit(model, padded, key=key, driver=driver), spread.mesh)
         if posterior.status == Status.CAPACITY_REACHED and hasattr(estimator, "capacity"):
             width = max(posterior.membership.shape[1], estimator.capacity or 0)
             if width < _WIDEST_RETRY:
-                return _run(model, graph, key, driver, replaced(estimator, capacity=2 * width))
+                return _run(model, graph, spread, key, driver, replaced(estimator, capacity=2 * width))
         return _trimmed(posterior, graph, getattr(estimator, "capacity", None) or 0)
     posterior = estimator.fit(
         model, pad_to_bucket(graph, nodes=False) if isinstance(estimator, Exact) else graph, key=key

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import jax
+import numpy as np
 
+from sbmjax.graphs.adjacency import Adjacency
 from sbmjax.graphs.graph import Graph
 from sbmjax.support.limits import UnsupportedError
-from sbmjax.support.sharding import all_devices, placed
+from sbmjax.support.sharding import all_devices, placed, whole
 from sbmjax.support.tracing import require_concrete
 
 
@@ -32,3 +34,14 @@ def shard(graph: Graph) -> Graph:
     # The chunks are in order of node, so cutting them evenly gives each device a run of nodes with as many edges.
     spread = jax.tree.map(lambda array: placed(array, mesh, -1 if array.shape[-1:] == (num_chunks,) else None), padded)
     return replace(spread, mesh=mesh, source=graph.source)
+
+
+def gathered(graph: Graph) -> Graph:
+    """One graph as it was before `shard`, but for spare chunks."""
+    if graph.mesh is None:
+        return graph
+    size, host = graph.num_nodes, jax.device_get(whole(graph, graph.mesh))
+    neighbors, owners = (np.minimum(nodes, size - 1) for nodes in (host.adjacency.neighbors, host.adjacency.owners))
+    marks = host.marks and replace(host.marks, degrees=host.marks.degrees[:size])
+    plain = Graph(Adjacency(neighbors, owners, host.adjacency.offsets[: size + 1]), status=host.status, marks=marks)
+    return replace(jax.device_put(plain), source=graph.source)
