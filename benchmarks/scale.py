@@ -21,6 +21,8 @@ import sbmjax as sbm
 from sbmjax.estimators import mean_field
 from sbmjax.partitions import hamming, nmi
 
+if sys.argv[1:] == ["per_step"]:
+    jax.config.update("jax_num_cpu_devices", 4)
 KEY = jax.random.key(0)
 
 
@@ -52,8 +54,7 @@ def threshold():
 
 def per_step():
     """What the compiler plans for one variational update on each device, beside the formulas in the manual."""
-    jax.config.update("jax_num_cpu_devices", 4)
-    table("nodes", "edges", "columns", "devices", "MB held", "formula", "MB sent", "formula")
+    table("nodes", "edges", "columns", "devices", "MB held", "formula", "MB sent", "at least")
     for size, degree, width, devices in (10**5, 20, 16, 1), (10**5, 20, 32, 4), (2 * 10**5, 80, 16, 4):
         graph = sbm.Graph.from_edges(workloads.planted(size, 1, degree, 0)[0], size)
         graph, model = sbm.shard(graph) if devices > 1 else graph, sbm.BlockModel()
@@ -69,7 +70,7 @@ def per_step():
             for bits, shape in re.findall(r"[a-z](\d+)\[([\d,]*)\]", " ".join(results))
         )
         formulas = (
-            4 * (chunks * (width + 9) + 6 * size * width) / devices + 8 * size * width * (devices > 1),
+            4 * (chunks * (width + 9) + 8 * size * width) / devices + 8 * size * width * (devices > 1),
             8 * size * width * (devices > 1),
         )
         row(
@@ -106,7 +107,7 @@ def interrupts():
         "Exact, 20 nodes": (sbm.PlantedPartition(0.6, 0.3, 4), nx.path_graph(20), sbm.Exact()),
     }.items():
         delays = []
-        for wait in 3, 6, 9:
+        for wait in 3, 6:
             due = time.perf_counter() + wait
             with subprocess.Popen(["sh", "-c", f"sleep {wait}; kill -{signal.SIGINT} {os.getpid()}"]):
                 try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from threading import Event
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ from sbmjax.graphs.graph import Graph
 from sbmjax.graphs.shards import gathered
 from sbmjax.models.base import Model, require_model, require_problem
 from sbmjax.models.size_priors import SizePrior
+from sbmjax.support.interrupts import interruptibly
 from sbmjax.support.sharding import whole
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_key, is_compiling, is_traced, replaced
@@ -62,14 +64,28 @@ def fit(
     if is_traced(model, graph, key, estimator) or is_compiling():
         return (estimator or Variational()).fit(model, graph, key=key)
     _check(graph.status)
-    with _progress_bar(sys.stderr.isatty() if progress is None else progress) as report:
-        spread, graph = graph, gathered(graph)
-        run = partial(_run, model, graph, spread, key, Driver(may_resize=True, report=report))
-        posterior = run(Variational() if estimator is None else estimator)
-        if estimator is None and posterior.num_blocks == 1 and int(posterior.diagnostics["spectral_blocks"]) > 1:
-            rival = run(BeliefPropagation())
-            posterior = rival if rival.num_blocks > 1 else posterior
+    spread, graph = graph, gathered(graph)
+    with _progress_bar(sys.stderr.isatty() if progress is None else progress) as show:
+
+        def work(abandoned: Event) -> Posterior:
+            def report(stage: str, num_blocks: int) -> None:
+                if abandoned.is_set():
+                    raise KeyboardInterrupt
+                show(stage, num_blocks)
+
+            run = partial(_run, model, graph, spread, key, Driver(may_resize=True, report=report))
+            return jax.block_until_ready(_chosen(run) if estimator is None else run(estimator))
+
+        # A user's own estimator may not expect another thread.
+        posterior = interruptibly(work) if isinstance(estimator, IterativeEstimator | Exact | None) else work(Event())
     return replace(posterior, graph=graph, status=_check(posterior.status))
+
+
+def _chosen(run: Callable[[Estimator], Posterior]) -> Posterior:
+    posterior = run(Variational())
+    if posterior.num_blocks > 1 or int(posterior.diagnostics["spectral_blocks"]) <= 1:
+        return posterior
+    return rival if (rival := run(BeliefPropagation())).num_blocks > 1 else posterior
 
 
 def _run(
@@ -127,9 +143,9 @@ def _trimmed(posterior: Posterior, graph: Graph, capacity: int) -> Posterior:
 
 
 @contextmanager
-def _progress_bar(shown: bool) -> Iterator[Callable[[str, int], None] | None]:
+def _progress_bar(shown: bool) -> Iterator[Callable[[str, int], None]]:
     if not shown:
-        yield None
+        yield lambda *_: None
         return
     layout = "{desc} [step {n}, {elapsed}]"
     with tqdm(bar_format=layout, delay=_SECONDS_BEFORE_PROGRESS, mininterval=0, leave=False) as bar:

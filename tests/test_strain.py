@@ -1,8 +1,10 @@
 """Random problems, input past the limits, and threads."""
 
 import gzip
+import signal
+import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import networkx as nx
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 
 import sbmjax as sbm
 from sbmjax.graphs.files import reading
+from sbmjax.support.interrupts import interruptibly
 
 KEY = jax.random.key(0)
 SHAPES = st.floats(0.25, 8)
@@ -102,3 +105,26 @@ def test_fits_from_two_threads_give_the_results_they_give_alone():
     alone = list(map(fit, range(12)))
     with ThreadPoolExecutor(2) as threads:
         assert all(map(np.array_equal, alone, threads.map(fit, range(12)), strict=True))
+
+
+def test_ctrl_c_is_answered_while_work_goes_on_and_then_stops_it():
+    released, seen = threading.Event(), Future()
+
+    def work(abandoned):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        seen.set_result(released.wait(60) and abandoned.is_set())
+
+    with pytest.raises(KeyboardInterrupt):
+        interruptibly(work)
+    released.set()
+    assert seen.result(60)
+
+
+def test_work_in_another_thread_sees_the_callers_settings():
+    def settings(_):
+        return jax.numpy.zeros(()).dtype, jax.config.jax_default_matmul_precision
+
+    with jax.enable_x64(True):
+        assert interruptibly(settings) == (np.float64, None)
+        with jax.default_matmul_precision("highest"):
+            assert interruptibly(settings) == (np.float64, "highest")

@@ -46,7 +46,7 @@ class BeliefPropagation(IterativeEstimator):
     tolerance: float = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
 
-    def __init__(self, capacity: int | None = None, *, tolerance: float = 3e-4, max_steps: int = 1000) -> None:
+    def __init__(self, capacity: int | None = None, *, tolerance: float = 3e-4, max_steps: int = 500) -> None:
         self.capacity = None if capacity is None else require_count(capacity, "capacity")
         self.tolerance = float(as_parameter(tolerance, "tolerance"))
         self.max_steps = require_count(max_steps, "max_steps")
