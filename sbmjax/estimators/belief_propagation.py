@@ -1,10 +1,12 @@
 """Belief propagation that finds the number of blocks."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from sbmjax.estimators import start
@@ -19,7 +21,7 @@ from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model, require_problem
 from sbmjax.support.limits import require_count, require_memory
 from sbmjax.support.status import Status
-from sbmjax.support.tracing import as_array, as_key, as_parameter, constant
+from sbmjax.support.tracing import as_array, as_key, as_parameter, constant, namespace
 
 _CAUTION = "these probabilities are approximate, and close only on sparse graphs with few short cycles"
 _MAX_ROUNDS = 1000
@@ -28,6 +30,12 @@ _MAX_ROUNDS = 1000
 class PropagationState(eqx.Module):
     messages: Messages
     status: Int[Array, ""]  # of the search
+
+
+class _Contest(NamedTuple):
+    best: tuple[Messages, Array]  # with its estimate of the evidence
+    blocks: Int[Array, ""]  # the number of blocks to try next
+    last: Array  # the estimate of the last try
 
 
 class BeliefPropagation(IterativeEstimator):
@@ -68,15 +76,31 @@ class BeliefPropagation(IterativeEstimator):
         def look(state: PropagationState) -> PropagationState:
             vectors, shown, status = start.second_opinion(model, graph, found, key)
 
-            def compete(state: PropagationState) -> PropagationState:
-                rivals = [
-                    messages.run(model, graph, rival, self.tolerance, self.max_steps, driver)
-                    for rival in (state.messages, begun(spectral.cluster(graph, vectors, shown), shown))
-                ]
-                first, second = (as_array(_results(model, graph, rival)["log_evidence"]) for rival in rivals)
-                return replace(state, messages=driver.when(second > first, lambda _: rivals[1], rivals[0]))
+            blocks = as_array(found.num_blocks)
 
-            return driver.when(shown > as_array(found.num_blocks), compete, replace(state, status=status))
+            def settled(state: Messages) -> tuple[Messages, Array]:
+                state = messages.run(model, graph, state, self.tolerance, self.max_steps, driver)
+                return state, as_array(_results(model, graph, state)["log_evidence"])
+
+            def challenge(contest: _Contest) -> _Contest:
+                """The weakest outlier may be noise, so fewer blocks are tried for as long as that gains."""
+                rival, estimate = settled(begun(spectral.cluster(graph, vectors, contest.blocks), contest.blocks))
+                winner = driver.when(estimate > contest.best[1], lambda _: (rival, estimate), contest.best)
+                return _Contest(winner, (contest.blocks - 1) * (estimate > contest.last), estimate)
+
+            def compete(state: PropagationState) -> PropagationState:
+                holder = settled(state.messages)
+                contest = _Contest(holder, shown, namespace(holder).full_like(holder[1], -np.inf))
+                end = driver.loop(
+                    challenge,
+                    lambda now: now.blocks <= blocks,
+                    contest,
+                    stage="comparing",
+                    blocks=lambda now: now.blocks,
+                )
+                return replace(state, messages=end.best[0])
+
+            return driver.when(shown > blocks, compete, replace(state, status=status))
 
         state = PropagationState(begun(found.labels, found.num_blocks), found.status)
         return driver.when(start.may_hide_weak_blocks(graph, found), look, state)

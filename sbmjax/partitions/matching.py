@@ -39,12 +39,12 @@ def best_matching(overlap: Float[Array, "r c"]) -> Int[Array, "r"]:
     def waiting(duals: _Duals) -> Bool[Array, "r"]:
         return cares & ~(duals.holders[None] == rows[:, None]).any(1)
 
+    def place_next(duals: _Duals) -> _Duals:
+        # Under vmap this also runs when no row waits. Placing one again might then find no free column, and never end.
+        return _place(-overlap, duals, jnp.where(waiting(duals), rows, -1).max())
+
     duals = _Duals(-overlap.max(1), jnp.zeros_like(overlap[0]), jnp.where(wanted, rows[:, None], -1).max(0))
-    holders = lax.while_loop(
-        lambda duals: waiting(duals).any(),
-        lambda duals: _place(-overlap, duals, lax.argmax(waiting(duals), 0, jnp.int32)),
-        duals,
-    ).holders
+    holders = lax.while_loop(lambda duals: waiting(duals).any(), place_next, duals).holders
     # Rows that do not care take the free columns in order.
     leftover = (holders < 0)[None] & ~cares[:, None] & (jnp.cumsum(holders < 0)[None] == jnp.cumsum(~cares)[:, None])
     return jnp.where((holders[None] == rows[:, None]) | leftover, columns[None], 0).sum(1, dtype=jnp.int32)
@@ -64,7 +64,7 @@ def unmatched(overlap: Int[Array, "r c"]) -> Scalar:
 
 
 def _place(cost: Float[Array, "r c"], duals: _Duals, row: Int[Array, ""]) -> _Duals:
-    """Find the cheapest chain of displacements that ends in a free column, and shift the rows along it."""
+    """Shift rows along the cheapest chain of displacements that ends in a free column. A row of -1 changes nothing."""
     columns = jnp.arange(cost.shape[1], dtype=jnp.int32)
 
     def extend(carry: Any) -> Any:
