@@ -1,13 +1,8 @@
 """Bayesian stochastic block models on JAX."""
 
-from sbmjax import graphon, partitions, plot, theory
-from sbmjax.checking import check_fit
-from sbmjax.comparing import compare
-from sbmjax.estimators.averaged import ModelAveragedGraphon
+from sbmjax import graphon, partitions
 from sbmjax.estimators.belief_propagation import BeliefPropagation
 from sbmjax.estimators.exact.estimator import Exact
-from sbmjax.estimators.gibbs.estimator import Gibbs
-from sbmjax.estimators.gradient_ascent import GradientAscent
 from sbmjax.estimators.protocol import Estimator
 from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.estimators.variational import Variational
@@ -28,6 +23,13 @@ from sbmjax.models.priors import Mixture
 from sbmjax.models.size_priors import FixedSizes, SizeWindow
 from sbmjax.support.limits import TooLargeError, UnsupportedError
 from sbmjax.support.status import Status
+lazy import sbmjax.plot as plot
+lazy import sbmjax.theory as theory
+lazy from sbmjax.checking import check_fit
+lazy from sbmjax.comparing import compare
+lazy from sbmjax.estimators.averaged import ModelAveragedGraphon
+lazy from sbmjax.estimators.gibbs.estimator import Gibbs
+lazy from sbmjax.estimators.gradient_ascent import GradientAscent
 
 __all__ = [
     "BeliefPropagation",

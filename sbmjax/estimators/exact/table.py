@@ -19,6 +19,7 @@ from sbmjax.models.statistics import Assignment, Statistics
 from sbmjax.partitions.listing import Listing
 from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.precision import in_float64, matmul, with_float, with_gradient_of
+from sbmjax.support.special import hot_loop
 from sbmjax.support.tracing import constant
 
 
@@ -148,6 +149,7 @@ def _scorer(model: Model, graph: Graph, listing: Listing, dtype: DTypeLike) -> C
         stats = Statistics.of_ordered_pairs(sizes, arcs(matrices[0]), pairs, hidden, directed=graph.directed)
         return model.varying_terms(graph, stats)
 
+    @hot_loop()
     def score(chunk: Array) -> tuple[Array, Array]:
         ranks = listing.ranks(chunk)
         labels = listing.labels(ranks)

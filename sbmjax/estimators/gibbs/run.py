@@ -28,6 +28,7 @@ from sbmjax.estimators.results.assembly import label_type
 from sbmjax.estimators.search.noise import random_bits
 from sbmjax.support.indexing import sum_by
 from sbmjax.support.sharding import placed
+from sbmjax.support.special import hot_loop
 from sbmjax.support.status import Status
 
 # Functions of a partition that are blind to the names of its blocks.
@@ -106,6 +107,7 @@ def start(setting: Setting, labels: Int[Array, "chain n"], draws: int) -> GibbsS
 
 
 @jax.jit
+@hot_loop()
 def advance(state: GibbsState, key: PRNGKeyArray, sweeps: Int[Array, ""]) -> GibbsState:
     """Make this many sweeps, or fewer if the epoch ends."""
     setting, until, draws = state.setting, state.sweeps + sweeps, state.store.labels.shape[1]
