@@ -167,7 +167,9 @@ def graphon():
         )
     posterior, points = sbm.fit(model, blogs, averaged, key=KEY), (np.arange(200) + 0.5) / 200
     posterior.graphon.mean(0.5, 0.5)  # this compiles; the grid is timed once, since a second call would be remembered
-    drawing, _ = timed(lambda: [moment(points[:, None], points) for moment in (posterior.graphon.mean, posterior.graphon.std)])
+    drawing, _ = timed(
+        lambda: [moment(points[:, None], points) for moment in (posterior.graphon.mean, posterior.graphon.std)]
+    )
     versus("mean and spread on a 200 x 200 grid", drawing, "that fit of frenchblog", fitting)
     alone(
         "averaging 1 to 20 blocks, planted-1e5",
