@@ -200,8 +200,8 @@ def _update_rate(model, graph, estimator):
     state, marks = estimator.init(model, graph, key=KEY, driver=Driver(may_resize=True)), []
     while not estimator.done(state):
         state = estimator.step(model, graph, state, key=KEY)
-        if state.position >= 0 or marks:
-            marks.append((float(state.updates), time.perf_counter()))
+        if state.clock.sweeps >= state.clock.tuned or marks:
+            marks.append((int(state.clock.sweeps) * estimator.chains * graph.num_nodes, time.perf_counter()))
     return np.divide(*np.subtract(marks[-1], marks[0]))
 
 

@@ -26,9 +26,9 @@ from sbmjax.graphs.graph import Graph
 from sbmjax.graphs.shards import gathered
 from sbmjax.models.base import Model, require_model, require_problem
 from sbmjax.models.size_priors import SizePrior
-from sbmjax.support.interrupts import interruptibly
 from sbmjax.support.sharding import whole
 from sbmjax.support.status import Status
+from sbmjax.support.threads import interruptibly
 from sbmjax.support.tracing import as_key, is_compiling, is_traced, replaced
 
 _SECONDS_BEFORE_PROGRESS = 2

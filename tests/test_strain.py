@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import sbmjax as sbm
 from sbmjax.graphs.files import reading
-from sbmjax.support.interrupts import interruptibly
+from sbmjax.support.threads import interruptibly
 
 KEY = jax.random.key(0)
 SHAPES = st.floats(0.25, 8)

@@ -1,5 +1,6 @@
 """The sampler against exact posteriors: each move alone, and all together."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -12,7 +13,7 @@ from scipy.special import softmax
 
 import sbmjax as sbm
 from benchmarks import calibration
-from sbmjax.estimators.gibbs import groups, jumps, merge_split, sweeps
+from sbmjax.estimators.gibbs import groups, jumps, merge_split, recall, sweeps, walk
 from sbmjax.estimators.gibbs.diagnostics import mixing
 from sbmjax.estimators.gibbs.landscape import Landscape
 from sbmjax.estimators.gibbs.schedule import schedule
@@ -35,6 +36,13 @@ def tally(draws):
     return (oracles.codes(draws)[..., None] == oracles.codes(LISTED)).sum(-2)
 
 
+def remembering(landscape, partitions):
+    """With the blocks under other names than a chain's."""
+    labels = jnp.pad(landscape.width - 1 - np.minimum(partitions, landscape.width - 1), ((0, 0), (0, 4)))
+    draws = jax.vmap(lambda labels: walk.Draw.of(landscape, landscape.chain(labels)))(labels.astype(jnp.int32))
+    return recall.Memory.of(draws.labels, draws.digest, draws.score)
+
+
 def p_value_after_moving(model, graph, name, count=12_000):
     """Exact draws must stay exact, over whole partitions. Being independent, they allow a plain chi-squared test."""
     probs, width, rng = exact(model, graph), min(model.blocks.max_components(6), 6), np.random.default_rng(0)
@@ -47,13 +55,12 @@ def p_value_after_moving(model, graph, name, count=12_000):
         plan, ordered = schedule(graph, 4, 2)
         landscape, _ = Landscape.of(model, ordered, width, 6)
         move = {
-            "sweep": lambda chain, key: (
-                sweeps.sweep(
-                    landscape, plan, jax.random.key_data(key)[0] % 2 == 0, chain, sweeps.Tuning.first(), key
-                ).chain
-            ),
+            "sweep": lambda chain, key: sweeps.sweep(
+                landscape, plan, jax.random.key_data(key)[0] % 2 == 0, chain, sweeps.Tuning.first(), key
+            )[0],
             "merge_split": partial(merge_split.merge_split, landscape),
-            "groups": partial(groups.move_group, landscape, LISTED[[0, 1, 5, 20, 70]]),
+            "groups": partial(groups.move_group, landscape, remembering(landscape, LISTED[[0, 1, 5, 20, 70, 5]])),
+            "recall": partial(recall.recall, landscape, remembering(landscape, LISTED[[*range(0, 203, 3), 0, 0, 9]])),
             "jump": partial(jumps.jump, landscape, jumps.Destinations.of(memberships, jnp.arange(1, width + 1), KEY)),
         }[name]
 
@@ -79,12 +86,20 @@ MOVES = [
     ("merge_split", sbm.DegreeCorrected(), COUNTED),
     ("groups", sbm.PlantedPartition(blocks=range(1, 5)), PLAIN),
     ("jump", sbm.BlockModel(WINDOW), PLAIN),
+    ("recall", sbm.BlockModel(), PLAIN),
 ]
 
 
 @pytest.mark.parametrize(("name", "model", "graph"), MOVES, ids=[move[0] for move in MOVES])
 def test_each_move_alone_keeps_the_posterior(name, model, graph):
     assert p_value_after_moving(model, graph, name) > 1e-4
+
+
+def test_recall_is_not_fooled_by_partitions_that_share_a_digest(monkeypatch):
+    digest = recall.digest
+    for module in recall, walk:
+        monkeypatch.setattr(module, "digest", lambda *arguments: digest(*arguments) % 64)
+    assert p_value_after_moving(sbm.BlockModel(), PLAIN, "recall") > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -162,16 +177,15 @@ def test_windows_hold_no_edge_and_cover_every_node():
 @pytest.mark.exhaustive
 @pytest.mark.optimised
 def test_chains_that_disagree_are_not_converged_and_memory_is_fixed():
-    model, graph = sbm.PlantedPartition(0.99, 0.2, sbm.FixedSizes([30, 30])), sbm.as_graph(nx.ring_of_cliques(4, 15))
-    estimator = sbm.Gibbs(draws=16, max_sweeps=100)
+    # Four cliques can pair up in three ways. The isolated nodes keep any partition from coming up twice.
+    graph = nx.ring_of_cliques(4, 15)
+    graph.add_nodes_from(range(60, 100))
+    model, graph = sbm.PlantedPartition(0.4, 0.001, 2), sbm.as_graph(graph)
+    estimator = sbm.Gibbs(draws=16, max_sweeps=30)
     state = first = estimator.init(model, graph, key=KEY)
-    other = jax.vmap(state.setting.landscape.chain)(
-        jnp.pad(
-            (state.setting.plan.order[None] // np.array([[30], [15], [30], [15]])) % 2,
-            ((0, 0), (0, state.setting.plan.window)),
-        )
-    )
-    state = type(state)(**vars(state) | {"chains": other})
+    landscape, plan = state.setting.moves.landscape, state.setting.moves.plan
+    labels = jnp.pad((plan.order[None] // np.array([[30], [15], [30], [15]])) % 2, ((0, 0), (0, plan.window)))
+    state = replace(state, walks=state.walks._replace(chain=jax.vmap(landscape.chain)(labels)))
     while not estimator.done(state):
         state = estimator.step(model, graph, state, key=KEY)
     assert jax.tree.map(np.shape, state) == jax.tree.map(np.shape, first)

@@ -19,6 +19,7 @@ from sbmjax.estimators.gibbs.jumps import Destinations
 from sbmjax.estimators.gibbs.landscape import Landscape
 from sbmjax.estimators.gibbs.run import GibbsState, Setting
 from sbmjax.estimators.gibbs.schedule import schedule
+from sbmjax.estimators.gibbs.walk import Moves
 from sbmjax.estimators.protocol import IterativeEstimator, fixed_width
 from sbmjax.estimators.results import assembly
 from sbmjax.estimators.results.posterior import Posterior
@@ -40,7 +41,8 @@ _FEW_BLOCKS = 4  # up to which the spectrum is start enough
 _STORED_LABELS = 2**27
 _WIDEST_WINDOW = 4096
 # A sweep's work is counted in arcs. By default a run may take a minute or two, and a step takes under a second.
-_WORK_A_NODE, _WORK_A_SWEEP, _WORK_A_RUN, _WORK_A_STEP = 20, 5000, 4e8, 1e6
+_WORK_A_NODE, _WORK_A_SWEEP, _WORK_A_RUN, _WORK_A_STEP = 20, 5000, 4e8, 2e7
+_MOST_SWEEPS_A_STEP = 128
 
 
 class Gibbs(IterativeEstimator):
@@ -119,7 +121,7 @@ class Gibbs(IterativeEstimator):
         )
 
     def step(self, model: Model, graph: Graph, state: GibbsState, *, key: PRNGKeyArray) -> GibbsState:
-        sweeps = max(1, int(_WORK_A_STEP / _work(graph.size, graph.adjacency.neighbors.size)))
+        sweeps = np.clip(_WORK_A_STEP // _work(graph.size, graph.adjacency.neighbors.size), 1, _MOST_SWEEPS_A_STEP)
         return run.advance(state, as_key(key), np.int32(sweeps))
 
     def done(self, state: GibbsState) -> Bool[Array, ""]:
@@ -130,7 +132,7 @@ class Gibbs(IterativeEstimator):
         return Posterior(model, graph, **results, evidence_kind="none", method="Gibbs")
 
     def blocks_in(self, state: GibbsState) -> Int[Array, ""]:
-        return (as_array(whole(state.chains.counts.sizes, self.mesh)) > 0).sum(1).max()
+        return (as_array(whole(state.walks.chain.counts.sizes, self.mesh)) > 0).sum(1).max()
 
     def _starts(self, model: Model, graph: Graph, nodes: int, key: PRNGKeyArray, driver: Driver) -> tuple[Any, int]:
         """Labels for each chain, or fits that respect the sizes; and the room to make for blocks."""
@@ -219,9 +221,8 @@ def _prepare(
         starts = _spread(starts, width, key)
     labels = jnp.pad(jnp.minimum(starts, width - 1)[:, plan.order], ((0, 0), (0, window))) * ordered.node_mask[None]
     may_outgrow = width < jnp.minimum(model.blocks.max_components(graph.size), graph.num_nodes)
-    return run.start(
-        Setting(landscape, offset, plan, destinations, may_outgrow, *limits, mesh), labels.astype(jnp.int32), draws
-    )
+    setting = Setting(Moves(landscape, plan, destinations), offset, may_outgrow, *limits, mesh)
+    return run.start(setting, labels.astype(jnp.int32), draws)
 
 
 def _spread(starts: Int[Array, "chain n"], width: int, key: PRNGKeyArray) -> Int[Array, "chain n"]:
@@ -237,21 +238,21 @@ def _spread(starts: Int[Array, "chain n"], width: int, key: PRNGKeyArray) -> Int
 
 @jax.jit
 def _results(model: Model, graph: Graph, state: GibbsState) -> assembly.Fields:
-    store, dtype = state.store, jnp.result_type(float)
-    draws = store.labels.reshape(-1, graph.size)[:, jnp.argsort(state.setting.plan.order)]
-    scores = (state.setting.offset.astype(dtype) + store.baseline).sum() + store.traces[0]
-    results = assembly.of_draws(model, graph, draws, scores.ravel(), store.visits.astype(dtype) / store.visits.sum())
+    setting, walks, dtype = state.setting, state.walks, jnp.result_type(float)
+    draws = walks.draws.labels.reshape(-1, graph.size)[:, jnp.argsort(setting.moves.plan.order)]
+    scores = (walks.draws.score.astype(dtype) + setting.offset[None, None]).sum(2)
+    visits = walks.visits.sum(0).astype(dtype)
+    results = assembly.of_draws(model, graph, draws, scores.ravel(), visits / visits.sum())
     results["diagnostics"] = {
         "r_hat": state.mixing.r_hat.max(),
         "ess": state.mixing.ess.min(),
         "ess_log_joint": state.mixing.ess[0],
-        "sweeps": state.sweeps,
-        "updates": state.updates,
+        "sweeps": state.clock.sweeps,
         "log_joint": scores,
-        "num_blocks": store.traces[1].astype(jnp.int32),
+        "num_blocks": walks.draws.shape[..., 0],
     }
     statuses = [jnp.where(_is_whole(graph), Status.OK, Status.INVALID_GRAPH), state.status]
     if model.tied:  # a score is finite even where a known 0 or 1 rules the partition out
-        best = log_joint(model, graph, draws[jnp.argmax(scores)], capacity=len(store.visits) - 1)
+        best = log_joint(model, graph, draws[jnp.argmax(scores)], capacity=len(visits) - 1)
         statuses.insert(1, jnp.where(jnp.isfinite(best), Status.OK, Status.NOT_FINITE))
     return assembly.with_status(results, *statuses)

@@ -5,9 +5,10 @@ Modes of a posterior often differ by where one such group sits. It shows as node
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from sbmjax.estimators.gibbs.landscape import Chain, Landscape, accepts, choose, gain
+from sbmjax.estimators.gibbs.recall import Memory
 from sbmjax.estimators.results.distributions import pick
 from sbmjax.estimators.search.merge import merge_gains
 from sbmjax.estimators.search.moves import TILE
@@ -16,19 +17,17 @@ from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.precision import with_float
 
 _WITNESSES = 3  # earlier partitions that must all have had a group together
+_SETTLED = 1e-3  # the weight of a node whose block is the same in two of them, where the most is 1
 
 
-def move_group(landscape: Landscape, earlier: Int[Array, "partition n"], chain: Chain, key: PRNGKeyArray) -> Chain:
-    """The group is the companions of a random node that share its block. `earlier` must not depend on `chain`.
+def move_group(landscape: Landscape, memory: Memory, chain: Chain, key: PRNGKeyArray) -> Chain:
+    """The group is the companions of a random node that share its block. `memory` must not depend on `chain`.
 
     It may go to any block that has no other companion, so wherever it lands the same group has the same choices.
     """
     graph, width = landscape.graph, landscape.width
     uniforms = jax.random.uniform(key, (_WITNESSES + 3,), jnp.float32)
-    node = jnp.minimum((uniforms[0] * graph.num_nodes).astype(jnp.int32), graph.num_nodes - 1)
-    witnesses = take(earlier, (uniforms[3:] * len(earlier)).astype(jnp.int32))
-    companions = jnp.pad((witnesses == witnesses[:, node, None]).all(0), (0, graph.size - landscape.size))
-    companions &= graph.node_mask
+    node, companions = _companions(landscape, memory, uniforms[0], uniforms[3:])
     home = take(chain.labels, node)
     group = companions & (chain.labels == home)
 
@@ -44,7 +43,23 @@ def move_group(landscape: Landscape, earlier: Int[Array, "partition n"], chain: 
 
     counts = apart.along_blocks(lambda rows: sum_by(jnp.where(slots < width, slots, target), rows, width))
     log_odds = gain(landscape.score(counts), landscape.score(chain.counts))
-    accepted = accepts(uniforms[2], log_odds, take(logits, home) - take(logits, target)) & (
-        take(logits, target) > -1e29
-    )
+    possible = take(logits, target) > -1e29
+    accepted = possible & accepts(uniforms[2], log_odds, take(logits, home) - take(logits, target))
     return choose(accepted, Chain(jnp.where(group, target, chain.labels), counts), chain)
+
+
+def _companions(
+    landscape: Landscape, memory: Memory, node_uniform: Scalar, uniforms: Float[Array, "witness"]
+) -> tuple[Int[Array, ""], Bool[Array, "n"]]:
+    """A node, most likely from where two remembered partitions differ, and those that all witnesses put with it."""
+    graph, width = landscape.graph, landscape.width
+    # The first witness is any of the distinct partitions, so that rare ones have a say.
+    rare = take(memory.order, (uniforms[:1] * memory.num_distinct).astype(jnp.int32))
+    chosen = jnp.concatenate([rare, (uniforms[1:] * len(memory.labels)).astype(jnp.int32)])
+    witnesses = jnp.pad(take(memory.labels, chosen).astype(jnp.int32), ((0, 0), (0, graph.size - landscape.size)))
+    cells = witnesses[0] * width + witnesses[1]
+    shared = sum_by(cells, graph.node_mask.astype(jnp.float32), width**2).reshape(width, width)
+    distances = 1 - shared / jnp.maximum(shared.sum(0)[None] + shared.sum(1)[:, None] - shared, 1)
+    weights = (take(distances.ravel(), cells) ** 2 + _SETTLED) * graph.node_mask
+    node = jnp.minimum(pick(weights[None], node_uniform[None])[0], graph.num_nodes - 1)
+    return node, (witnesses == witnesses[:, node, None]).all(0) & graph.node_mask

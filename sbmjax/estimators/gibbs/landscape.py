@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Scalar
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.priors import Mixture
-from sbmjax.models.statistics import Counts
+from sbmjax.models.statistics import Counts, Statistics
 from sbmjax.support.indexing import take
 from sbmjax.support.precision import matmul, two_floats, with_float
 
@@ -69,19 +69,25 @@ class Landscape(eqx.Module):
         exposure = self.model.exposure(ones[0], degrees.astype(jnp.float32))
         return jnp.concatenate([*(channel.astype(jnp.float32) for channel in neighbors), exposure.T, ones])
 
-    def logits(self, counts: Counts, labels: Int[Array, "b"], features: Float[Array, "f b"]) -> Float[Array, "k b"]:
-        """Roughly, each node's log-probability of each block. Nodes come last, so that sums over blocks vectorise."""
-        model, stats = with_float(self.model, jnp.float32).interior(), counts.statistics(jnp.float32)
+    def newcomer_logits(self, stats: Statistics, features: Float[Array, "f b"]) -> Float[Array, "k b"]:
+        """Roughly, the log-probability of each block for nodes that `stats` leaves out.
 
-        def table(counted: bool) -> Float[Array, "k f"]:
-            kernel = model.kernel(stats, counted=counted)
-            prior = self._log_weights(jnp.maximum(stats.sizes - counted, 0), stats.num_blocks - counted)
-            # Fused into the concatenation, the logarithms would not be vectorised.
-            parts = jax.lax.optimization_barrier([*kernel.edge, kernel.linear, (kernel.constant + prior)[:, None]])
-            return jnp.concatenate(parts, 1)
+        Nodes come last, so that sums over blocks vectorise.
+        """
+        return matmul(self._table(stats, counted=False), features)
 
-        joining, staying = jnp.split(matmul(jnp.concatenate([table(False), table(True)]), features), 2)
+    def logits(self, stats: Statistics, labels: Int[Array, "b"], features: Float[Array, "f b"]) -> Float[Array, "k b"]:
+        """The same for nodes that `stats` has counted, with these labels."""
+        tables = jnp.concatenate([self._table(stats, counted=counted) for counted in (False, True)])
+        joining, staying = jnp.split(matmul(tables, features), 2)
         return jnp.where(labels[None] == jnp.arange(len(joining), dtype=jnp.int32)[:, None], staying, joining)
+
+    def _table(self, stats: Statistics, *, counted: bool) -> Float[Array, "k f"]:
+        kernel = with_float(self.model, jnp.float32).interior().kernel(stats, counted=counted)
+        prior = self._log_weights(jnp.maximum(stats.sizes - counted, 0), stats.num_blocks - counted)
+        # Fused into the concatenation, the logarithms would not be vectorised.
+        parts = jax.lax.optimization_barrier([*kernel.edge, kernel.linear, (kernel.constant + prior)[:, None]])
+        return jnp.concatenate(parts, 1)
 
     def _log_weights(self, sizes: Float[Array, "k"], num_blocks: Int[Array, ""]) -> Float[Array, "k"]:
         """The prior's part. The empty blocks share the weight of a new one; under a prior on sizes there is none."""

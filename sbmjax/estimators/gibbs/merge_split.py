@@ -108,7 +108,8 @@ def _guide(
             for weights in graph.channels
         ]
         features = landscape.features(neighbors, graph.rounded_degrees)
-        logits = landscape.logits(Counts.of(graph, labels, slots, neighbor_labels), labels, features)
+        stats = Counts.of(graph, labels, slots, neighbor_labels).statistics(jnp.float32)
+        logits = landscape.logits(stats, labels, features)
         first, second = (take(logits.ravel(), nodes + (whole * active + side) * graph.size) for side in (0, 1))
         odds = jnp.clip(second - first, -_SUREST, _SUREST)
         return jnp.where(uniform < _MOVING, uniform < _MOVING * jax.nn.sigmoid(odds), sides), odds
