@@ -77,10 +77,8 @@ class Bernoulli(EdgeFamily):
     takes_counts = False
 
     def log_likelihood(self, edges: Array, pairs: Array, parameter: Array) -> Array:
-        non_edges = _non_edges(edges, pairs)
-        return count_times_log(edges, parameter) + non_edges * jnp.log1p(
-            -jnp.where((non_edges == 0) & (parameter == 1), 0, parameter)
-        )
+        log_absent = jnp.log1p(-jnp.where(parameter == 1, 0, parameter))
+        return count_times_log(edges, parameter) + _times(_non_edges(edges, pairs), log_absent, parameter == 1)
 
     def log_marginal(self, edges: Array, pairs: Array, prior: EdgePrior) -> Array:
         return _log_beta(*self.beta_shapes(edges, pairs, prior)) - _log_beta(prior[0], prior[1])
@@ -158,7 +156,12 @@ def require_family(edges: object) -> None:
 
 def count_times_log(count: Array, value: Array) -> Array:
     """`xlogy`, with a finite gradient where both are zero."""
-    return count * jnp.log(jnp.where((count == 0) & (value == 0), 1, value))
+    return _times(count, jnp.log(jnp.where(value == 0, 1, value)), value == 0)
+
+
+def _times(count: Array, log_chance: Array, impossible: Array) -> Array:
+    """The logarithm is kept apart from the count, so that it is taken once for any number of counts."""
+    return count * log_chance + jnp.where(impossible & (count > 0), -jnp.inf, 0)
 
 
 def _non_edges(edges: Array, pairs: Array) -> Array:

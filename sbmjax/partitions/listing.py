@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 
 from sbmjax.support.indexing import take
 
-_ENTRIES_A_CHUNK = 1 << 20
+_ENTRIES_A_CHUNK = 1 << 18
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def tabulate(
 
         def of_chunk(chunk: Array) -> tuple[Array, Array, Array]:
             scores, counts = score(chunk)
-            scores = scores.astype(dtype)
+            scores = lax.optimization_barrier(scores.astype(dtype))  # or each use would compute them again
             top = jnp.maximum(scores.max(), jnp.finfo(dtype).min)
             by_count = (counts[:, None] == jnp.arange(width + 1, dtype=jnp.int32)[None]).astype(dtype)
             return scores, top, matmul(jnp.exp(scores - top)[None], by_count)[0]
@@ -120,7 +120,8 @@ def _scorer(model: Model, graph: Graph, listing: Listing, dtype: DTypeLike) -> C
     size, width, prior = graph.size, listing.most, model.blocks
     model, matrices = model.for_graph(graph), dense(graph)
     blocks = jnp.arange(width, dtype=jnp.int32)
-    by_count = prior.count_terms(jnp.arange(width + 1, dtype=jnp.int32), size, size) + model.constant(graph)
+    by_count = prior.count_terms(jnp.arange(width + 1, dtype=jnp.int32), size, size)
+    fixed = model.constant(graph)
     first, second = (ends.astype(np.int32) for ends in np.triu_indices(size, 1))
 
     def size_terms(labels: Int[Array, "chunk n"]) -> Array:
@@ -160,7 +161,9 @@ def _scorer(model: Model, graph: Graph, listing: Listing, dtype: DTypeLike) -> C
         else:
             terms = jax.vmap(general)(labels)
         counts = labels.max(1) + 1
-        return terms + take(by_count, counts) + jnp.where(ranks < listing.count, size_terms(labels), -jnp.inf), counts
+        # The prior is added up apart from the graph's terms, so that a batch of graphs shares it.
+        log_prior = take(by_count, counts) + jnp.where(ranks < listing.count, size_terms(labels), -jnp.inf)
+        return terms + fixed + log_prior, counts
 
     return score
 
