@@ -127,7 +127,8 @@ def statistics(graph: Graph, assignment: Assignment, width: int) -> Statistics:
 def statistics_given_arcs(graph: Graph, membership: Float[Array, "n k"], arcs: Float[Array, "k k"]) -> Statistics:
     """The same, with the expected arcs between blocks given."""
     degrees, sizes = graph.side_degrees.astype(membership.dtype), column_sums(membership)
-    spread = inner_products(degrees * (degrees + 1), membership * (1 - membership)).T
+    variances = membership * (1 - membership)
+    spread = jnp.stack([column_sums((side * (side + 1))[:, None] * variances) for side in degrees.T], 1)
     pairs = sizes[:, None] * sizes[None] - inner_products(membership, membership)
     hidden = _sparse_product(graph.adjacency, graph.hidden_sides, membership) if graph.hiding else None
     return Statistics.of_ordered_pairs(sizes, arcs, pairs, hidden, directed=graph.directed, spread=spread)

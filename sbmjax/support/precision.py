@@ -109,7 +109,7 @@ def inner_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Flo
 
     Of float32 inputs only the partial sums are widened, which leaves an error near one float32 rounding at any n.
     """
-    return _partial_products(left, right).astype(jnp.float64).sum(0)
+    return _widened_sum(_partial_products(left, right))
 
 
 inner_products.defjvps(
@@ -120,7 +120,12 @@ inner_products.defjvps(
 
 def column_sums(matrix: Float[Array, "n k"]) -> Float[Array, "k"]:
     """`matrix.sum(0)` in float64, in the manner of `inner_products`. Call it inside a float64 block."""
-    return _batched(matrix, _ROWS_PER_BATCH).sum(1).astype(jnp.float64).sum(0)
+    return _widened_sum(_batched(lax.optimization_barrier(matrix), _ROWS_PER_BATCH).sum(1))
+
+
+def _widened_sum(parts: Float[Array, "batch ..."]) -> Array:
+    # Without the barriers, XLA hands these sums to a library together with what feeds them, which is several times slower.
+    return lax.optimization_barrier(lax.optimization_barrier(parts).astype(jnp.float64)).sum(0)
 
 
 def _partial_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "batch a b"]:
@@ -130,6 +135,7 @@ def _partial_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> 
 
 def _batched(matrix: Float[Array, "n k"], rows: int) -> Float[Array, "batch rows k"]:
     rows = min(rows, len(matrix))
+    rows = next((fewer for fewer in range(rows, rows // 2, -1) if len(matrix) % fewer == 0), rows)  # padding is a copy
     return jnp.pad(matrix, ((0, -len(matrix) % rows), (0, 0))).reshape(-1, rows, matrix.shape[1])
 
 

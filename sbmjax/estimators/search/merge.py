@@ -14,6 +14,7 @@ from sbmjax.models.base import Model
 from sbmjax.models.statistics import Counts, Statistics
 from sbmjax.support.indexing import take
 from sbmjax.support.precision import matmul, with_float
+from sbmjax.support.special import hot_loop
 
 _PARTNERS = 4  # merges scored exactly, for each block
 # Gains go stale as other blocks merge, so one call merges a share of the blocks, and a few more if the gain is clear.
@@ -125,6 +126,7 @@ def _score_and_gains(
         terms = [first, *((edges * ~within, pairs * ~within) for edges, pairs in others)]
         return jax.tree.map(lambda *each: sum(each), *(model.pair_terms(*one, within, stats.directed) for one in terms))
 
+    @hot_loop()
     def row_terms(first: Array) -> Any:
         """The terms of each united block with all blocks, itself included, for a tile of blocks."""
         tile = first + jnp.arange(TILE, dtype=jnp.int32)
@@ -133,7 +135,8 @@ def _score_and_gains(
         def rows(matrix: Array) -> Array:
             return jnp.where(own, inside(matrix, tile)[..., None], jnp.where(absorbed, 0, united(matrix, tile)))
 
-        return jax.tree.map(lambda terms: terms.sum(-1), pair_terms(jax.tree.map(rows, sides), own))
+        terms = lax.optimization_barrier(pair_terms(jax.tree.map(rows, sides), own))  # see `support.precision`
+        return jax.tree.map(lambda terms: terms.sum(-1), terms)
 
     sides = list(zip(stats.sides(stats.edges), stats.sides(stats.pairs), strict=True))
 

@@ -13,6 +13,7 @@ from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Kernel, Model
 from sbmjax.models.statistics import Counts
 from sbmjax.support.indexing import raise_to, sum_by, take
+from sbmjax.support.precision import matmul
 
 TILE = 32  # blocks scored at a time; the width of a search is a multiple of it
 _NOISE_ROWS = 256
@@ -82,14 +83,13 @@ def sweep(
         by_slot = take(jnp.where(in_use[None], table, 0).ravel(), cells)
         staying += adjacency.total(by_slot if weights is None else by_slot * weights, groups)
     join_edges = [jnp.where(in_use[:, None], table.T, 0) for table in join.edge]
-    bits = random_bits(fold(seed, 1), size)
+    bits, linear = random_bits(fold(seed, 1), size), jnp.stack([*features, staying], 1)
 
     def best_so_far(tile: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         slopes, *edges = (lax.dynamic_slice_in_dim(table, tile * TILE, TILE, 1) for table in (join_slopes, *join_edges))
-        scores = -staying[:, None]
+        scores = matmul(linear, jnp.pad(slopes, ((0, 1), (0, 0)), constant_values=-1))
         for table, weights in zip(edges, graph.channels, strict=True):
             scores += adjacency.total_rows(table, neighbor_blocks, groups, weights)
-        scores += sum(feature[:, None] * slope[None] for feature, slope in zip(features, slopes, strict=True))
         offsets = jnp.arange(TILE, dtype=jnp.int32)[None]
         scores = jnp.where(tile * TILE + offsets == labels[:, None], 0, scores)
         scores += temperature * take(noise, (bits.astype(jnp.int32) + tile) & (_NOISE_ROWS - 1))
