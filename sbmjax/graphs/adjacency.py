@@ -9,10 +9,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, Shaped
 
 from sbmjax.support.indexing import sum_by, take
+from sbmjax.support.threads import on_all_cores
 from sbmjax.support.tracing import namespace
 
 SLOTS_PER_CHUNK = 8
-_CHUNKS_IN_CACHE = 8192
+_CHUNKS_IN_CACHE = 32768
 
 type Weights = Shaped[Array, "slot chunk"] | None  # zero in spare slots; None stands for 1 on every edge
 
@@ -30,13 +31,12 @@ class Adjacency(eqx.Module):
     offsets: Int[Array, "n+1"]  # the degrees of all earlier nodes, added up
 
     @classmethod
-    def from_sorted_arcs(cls, sources: Any, targets: Any, num_nodes: int, num_chunks: int | None = None) -> Adjacency:
-        """Lay out both directions of every edge, sorted by source. Arcs from `num_nodes` are padding.
+    def from_rows(cls, offsets: Any, targets: Any, num_chunks: int | None = None) -> Adjacency:
+        """Lay out both directions of every edge, given as in a compressed sparse row matrix.
 
         Traced arcs need `num_chunks`, an upper bound.
         """
-        xp = namespace(sources, targets)
-        offsets = xp.searchsorted(sources, xp.arange(num_nodes + 1, dtype=sources.dtype)).astype(np.int32)
+        xp, offsets, num_nodes = namespace(offsets, targets), offsets.astype(np.int32), len(offsets) - 1
         chunk_counts = _chunk_counts(offsets)
         if num_chunks is None:
             num_chunks = round_up(int(chunk_counts.sum()))
@@ -162,8 +162,11 @@ def lay_out(by_arc: Any, owners: Any, offsets: Any, *, point_back: bool = False)
     if xp is not np:
         return of_chunks(slice(None))
     laid_out = np.empty((SLOTS_PER_CHUNK, len(owners)), by_arc.dtype)
-    for first in range(0, len(owners), _CHUNKS_IN_CACHE):
+
+    def fill(first: int) -> None:
         laid_out[:, first : first + _CHUNKS_IN_CACHE] = of_chunks(slice(first, first + _CHUNKS_IN_CACHE))
+
+    on_all_cores(fill, range(0, len(owners), _CHUNKS_IN_CACHE))
     return laid_out
 
 

@@ -11,7 +11,10 @@ from sbmjax.graphs.adjacency import Adjacency, lay_out, most_chunks
 from sbmjax.graphs.marks import Marks
 from sbmjax.graphs.source import counted
 from sbmjax.support.limits import MAX_TOTAL_COUNT, TooLargeError
+from sbmjax.support.threads import on_all_cores
 from sbmjax.support.tracing import as_array, is_traced, namespace
+
+_MANY_ARCS = 1 << 20
 
 
 def as_pairs(edges: Any) -> Any:
@@ -42,8 +45,8 @@ def as_counts(weights: Any, num_pairs: int) -> Any:
         raise ValueError(
             f"Weights are modelled as counts, so they must be whole numbers and not negative; got {values[~whole][0]}. "
             "Remove any thousands separators. Round them to counts of some unit, keep only the edges above a "
-            "threshold, or pass weight=False to treat "
-            "every edge alike. For a matrix of edge probabilities, use Graph.from_dense."
+            "threshold, or pass weight=False to treat every edge alike. For a matrix of edge probabilities, use "
+            "Graph.from_dense."
         )
     if values.sum(dtype=float) > MAX_TOTAL_COUNT:
         raise TooLargeError(f"The counts add up to over {MAX_TOTAL_COUNT:,}, which is too large. Use a larger unit.")
@@ -69,7 +72,7 @@ def simplify(pairs: Any, num_nodes: int) -> Adjacency:
     if is_traced(pairs):
         return _merged_traced(pairs, num_nodes)[0]
     arcs = _codes(pairs if (pairs[:, 0] != pairs[:, 1]).all() else pairs[pairs[:, 0] != pairs[:, 1]])
-    arcs.sort()
+    arcs = _sorted(arcs)
     return _from_codes(arcs if (arcs[1:] != arcs[:-1]).all() else arcs[np.diff(arcs, prepend=-1) != 0], num_nodes)
 
 
@@ -108,8 +111,18 @@ def _codes(pairs: np.ndarray) -> np.ndarray:
 
 
 def _from_codes(arcs: np.ndarray, num_nodes: int) -> Adjacency:
-    targets, sources = arcs.view("<i4").reshape(-1, 2).T
-    return Adjacency.from_sorted_arcs(np.ascontiguousarray(sources), np.ascontiguousarray(targets), num_nodes)
+    offsets = arcs.searchsorted(np.arange(num_nodes + 1, dtype=np.int64) << 32)
+    return Adjacency.from_rows(offsets, arcs.astype(np.int32))
+
+
+def _sorted(codes: np.ndarray) -> np.ndarray:
+    """In place, and if they are many, on two cores."""
+    if len(codes) < _MANY_ARCS:
+        codes.sort()
+    else:
+        codes.partition(len(codes) // 2)
+        on_all_cores(np.ndarray.sort, np.split(codes, [len(codes) // 2]))
+    return codes
 
 
 def _merged_traced(pairs: Int[Array, "m 2"], num_nodes: int) -> tuple[Adjacency, Int[Array, "2*m"]]:
@@ -120,7 +133,8 @@ def _merged_traced(pairs: Int[Array, "m 2"], num_nodes: int) -> tuple[Adjacency,
     fresh = (sources[1:] != sources[:-1]) | (targets[1:] != targets[:-1])
     places = jnp.cumsum(jnp.pad(fresh, (min(pairs.size, 1), 0)), dtype=jnp.int32)
     sources, targets = (jnp.full_like(ends, num_nodes).at[places].set(ends) for ends in (sources, targets))
-    adjacency = Adjacency.from_sorted_arcs(sources, targets, num_nodes, most_chunks(num_nodes, len(sources)))
+    offsets = jnp.searchsorted(sources, jnp.arange(num_nodes + 1, dtype=sources.dtype))
+    adjacency = Adjacency.from_rows(offsets, targets, most_chunks(num_nodes, len(sources)))
     return adjacency, jnp.zeros_like(places).at[order].set(places)
 
 

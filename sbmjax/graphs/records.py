@@ -107,14 +107,16 @@ class EdgeRecords:
 
 def number_nodes(sources: Any, targets: Any) -> tuple[np.ndarray, Sequence[Hashable]]:
     """Pairs of positions, and the names: integers in increasing order, others in order of first appearance."""
-    ends = np.stack([sources, targets], axis=1).ravel()
-    if ends.dtype.kind in "iu" and len(ends) and ends.min() >= 0 and ends.max() < 4 * len(ends):
-        present = np.zeros(int(ends.max()) + 1, bool)  # ids that are nearly positions need no hashing
-        present[ends] = True
-        if present.all():
-            return ends.reshape(-1, 2), range(len(present))
-        return (np.cumsum(present, dtype=np.int32) - 1)[ends].reshape(-1, 2), tuple(np.flatnonzero(present).tolist())
-    codes, distinct = pd.factorize(ends)
+    sides = np.asarray(sources), np.asarray(targets)
+    if len(sources) and all(side.dtype.kind in "iu" and side.min() >= 0 for side in sides):
+        highest = int(max(side.max() for side in sides))
+        if highest < min(8 * len(sources), 2**31):  # ids that are nearly positions need no hashing
+            pairs, present = np.stack(sides, 1, dtype=np.int32, casting="unsafe"), np.zeros(highest + 1, bool)
+            present[sides[0]] = present[sides[1]] = True
+            if present.all():
+                return pairs, range(len(present))
+            return (np.cumsum(present, dtype=np.int32) - 1)[pairs], tuple(np.flatnonzero(present).tolist())
+    codes, distinct = pd.factorize(np.stack(sides, 1).ravel())
     if np.any(codes < 0):
         raise ValueError(f"Edge {np.argmax(codes < 0) // 2} has a missing (NaN) node. Drop or complete that row.")
     names = distinct.tolist()

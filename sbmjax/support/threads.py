@@ -16,7 +16,8 @@ _DECLINED = object()
 
 def on_all_cores[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`work` on each item. A compiled loop of small operations keeps one core busy, so several can run at once."""
-    items = list(items)
+    if len(items := list(items)) == 1:
+        return [work(items[0])]
     with ThreadPoolExecutor(os.process_cpu_count()) as threads:
         outcomes = [threads.submit(_as_in_this_thread(partial(_finished, work, item))) for item in items]
     return [

@@ -232,3 +232,14 @@ def test_published_files_in_another_numbering(networks):
     graphs = sbm.read_graph(file, source=1, target=3), sbm.read_graph(networks / "pubmed/edges.tsv")
     neighbor_degrees = [sorted(graph.neighbor_sum(graph.degrees).tolist()) for graph in graphs]
     assert neighbor_degrees[0] == neighbor_degrees[1]
+
+
+@pytest.mark.parametrize("top", ["", "\ufeff", "Friends\n\n# of 2024\nSource,Target\n", 'The 12" map\nsource,target\n'])
+def test_a_file_that_is_read_on_several_cores_gives_the_same_graph_and_errors(read, top):
+    edges = np.random.default_rng(0).integers(50_000, size=(600_000, 2))
+    rows = [f"{source},{target}\n" for source, target in edges.tolist()]
+    assert (read(top + "".join(rows)).to_scipy() != sbm.Graph.from_edges(edges).to_scipy()).nnz == 0
+    # The file is cut into pieces, one of which must begin after the long row.
+    rows[300_000] = " " * 5_000_000 + "1,2\n3,4,5\n"
+    with pytest.raises(ValueError, match="differ in length"):
+        read(top + "".join(rows))

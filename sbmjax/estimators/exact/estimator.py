@@ -46,8 +46,7 @@ def _needs_subsets(model: Model, size: int, width: int) -> bool:
             return False
     raise TooLargeError(
         f"{size:,} nodes in up to {width:,} blocks is too large for Exact. Its limit is 12 nodes for any model, "
-        "15 with "
-        "up to 3 blocks and 23 with 2; or with known p and q, 20 with up to 4 blocks and 28 with 2. "
+        "15 with up to 3 blocks and 23 with 2; or with known p and q, 20 with up to 4 blocks and 28 with 2. "
         "Use Gibbs(), which samples the same posterior."
     )
 

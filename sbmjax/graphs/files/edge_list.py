@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from numbers import Integral
+from pathlib import Path
 
 import numpy as np
 lazy import pandas as pd
@@ -17,18 +18,21 @@ type Column = int | str
 _MOST_UNNAMED_COLUMNS = 4  # two nodes, a weight and a time
 _MOSTLY_NUMBERS = 0.75
 _COLUMN_REMEDY = "Name the two columns of nodes with source= and target=, by position from 0."
-_ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
-_SCANNED_BYTES = 1 << 18
+_ATTRIBUTES = re.compile(rb" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
+_SCANNED_BYTES, _LARGE_BYTES = 1 << 18, 1 << 20
 
 
-def read_edge_list(text: str, *, header: bool | None, source: Column | None, target: Column | None) -> EdgeRecords:
+def read_edge_list(
+    data: bytes, file: Path | None, *, header: bool | None, source: Column | None, target: Column | None
+) -> EdgeRecords:
+    """`file`, if given, holds the same lines as `data`."""
     if not isinstance(header, bool | np.bool | None):
         raise TypeError(f"header must be True, False or None; got {header!r}.")
     if (source is None) != (target is None):
         raise ValueError("Give both source= and target=, or neither.")
-    if text[-200:].rstrip().endswith("}"):  # NetworkX writes a dictionary after each edge
-        text = _ATTRIBUTES.sub(lambda match: f" {match[1] or 1}", text)
-    layout = find_layout(text, header=header)
+    if data[-200:].rstrip().endswith(b"}"):  # NetworkX writes a dictionary after each edge
+        data, file = _ATTRIBUTES.sub(lambda match: b" " + (match[1] or b"1"), data), None
+    layout = find_layout(data, header=header)
     if layout.width < 2:
         raise ValueError("The rows have one column, and an edge needs two. Separate them by commas, tabs or spaces.")
     names = _column_names(layout)
@@ -36,7 +40,7 @@ def read_edge_list(text: str, *, header: bool | None, source: Column | None, tar
     ends = chosen or (default_ends(layout.names) if layout.names else (0, 1))
     if ends[0] == ends[1]:
         raise ValueError("source= and target= name the same column. Name two.")
-    table = _read_table(_without_comments(text, layout), layout, ends).set_axis(names, axis=1)
+    table = _read_table(data, file, layout, ends).set_axis(names, axis=1)
     if header is None and layout.names is None:
         _require_first_row_is_edge(table, layout, ends)
     if chosen is None:
@@ -44,27 +48,36 @@ def read_edge_list(text: str, *, header: bool | None, source: Column | None, tar
     return records_from_table(table, ends)
 
 
-def _without_comments(text: str, layout: Layout) -> str:
-    """From the first edge on, with comments blanked so that lines keep their numbers."""
-    *skipped, text = text.split("\n", layout.first_line)
-    text = text if len(skipped) == layout.first_line else ""
-    if "#" not in text and "%" not in text:
-        return text
-    return re.sub(rf"(?m)(^[ \t]*|[ \t])(?={MARK}).*$" if layout.numeric else rf"(?m)^(?={COMMENT}).*$", "", text)
+def _rows(data: bytes, file: Path | None, layout: Layout) -> tuple[bytes | memoryview, Path | None]:
+    """From the first edge on, with comments blanked so that lines keep their numbers.
+
+    And the file, if it is large and differs only by its first lines: pandas reads a file on all cores.
+    """
+    start = 0
+    for _ in range(layout.first_line):
+        start = data.find(b"\n", start) + 1 or len(data)
+    rows = memoryview(data)[start:]
+    if data.find(b"#", start) >= 0 or data.find(b"%", start) >= 0:
+        comments = rf"(?m)(^[ \t]*|[ \t])(?={MARK}).*$" if layout.numeric else rf"(?m)^(?={COMMENT}).*$"
+        return re.sub(comments.encode(), b"", rows), None
+    return rows, file if len(rows) > _LARGE_BYTES and b'"' not in data[:start] else None
 
 
-def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFrame:
+def _read_table(data: bytes, file: Path | None, layout: Layout, ends: tuple[int, int]) -> pd.DataFrame:
     """The rows, with the two ends both as integers or both as text."""
-
-    data = text.encode()  # pandas reads bytes several times faster than text
+    rows, file = _rows(data, file, layout)
+    if not re.search(rb"\S", rows):
+        raise ValueError("The file has a header but no edges.")
 
     def parse(dtype: type | None) -> pd.DataFrame:
         separator = r"\s+" if layout.separator == " " else layout.separator
         options = {"header": None, "index_col": False, "keep_default_na": False, "na_values": [""]}
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                rows = pd.read_csv(
-                    io.BytesIO(data),
+                cells = pd.read_csv(
+                    file or io.BytesIO(rows),
+                    skiprows=layout.first_line if file else 0,
+                    compression=None,
                     sep=separator,
                     names=range(layout.cells),
                     dtype=dtype,
@@ -76,11 +89,9 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
                 f"The rows are damaged or differ in length, counting from line {layout.first_line + 1}: "
                 f"{str(error).strip()}. Give every row the same columns, and quote names that hold the separator."
             ) from None
-        return rows.iloc[:, : layout.width]
+        return cells.iloc[:, : layout.width]
 
-    if not text or text.isspace():
-        raise ValueError("The file has a header but no edges.")
-    table = parse(str if _has_leading_zero(data) else None)
+    table = parse(str if _has_leading_zero(rows) else None)
     if all(table[end].dtype.kind in "iu" for end in ends):
         return table
     table = parse(str).apply(lambda column: column.str.strip()).replace("", np.nan).dropna(how="all")
@@ -106,7 +117,7 @@ def _read_table(text: str, layout: Layout, ends: tuple[int, int]) -> pd.DataFram
     return table
 
 
-def _has_leading_zero(data: bytes) -> bool:
+def _has_leading_zero(data: bytes | memoryview) -> bool:
     """Whether a field may begin like 007, and so must stay text. A regular expression takes longer than the parse."""
     codes = np.frombuffer(data, np.uint8)
     for start in range(0, len(codes), _SCANNED_BYTES):

@@ -12,7 +12,7 @@ from typing import Any
 
 from sbmjax.graphs.tables import named_ends
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 1 << 22
+_SAMPLE_LINES, _SAMPLE_BYTES = 1000, 1 << 22
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*|\.\d+[eE]\+?\d+)?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 # `#tag` may be a node's name; a mark that stands alone or is doubled begins a comment.
@@ -35,8 +35,9 @@ class Layout:
     numeric: bool  # the nodes are numbers, so a line that begins with a mark is a comment
 
 
-def find_layout(text: str, *, header: bool | None) -> Layout:
-    lines = [line.rstrip("\n") for line in islice(io.StringIO(text[:_SAMPLE_CHARACTERS]), _SAMPLE_LINES)]
+def find_layout(data: bytes, *, header: bool | None) -> Layout:
+    sample = data[:_SAMPLE_BYTES].decode(errors="ignore")  # the cut may fall inside a character
+    lines = [line.rstrip("\n") for line in islice(io.StringIO(sample), _SAMPLE_LINES)]
     filled = {at: line for at, line in enumerate(lines) if line.strip(' \t,;|"') and not re.match(COMMENT, line)}
     if not filled:
         raise ValueError("The file is empty but for comments and blank rows, so the graph has no nodes.")

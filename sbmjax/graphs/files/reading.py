@@ -34,6 +34,14 @@ _FORMATS: list[tuple[str, tuple[str, ...], Callable[[str], EdgeRecords]]] = [
     (r"^\s*graph\s*\[", (".gml",), read_gml),
 ]
 _BYTES_OF_MEMORY_PER_BYTE = 8
+# By suffix: how to open the stream, and what damage to it raises. Each module is imported only when it is needed.
+_PACKED: dict[str, Callable[[], tuple[Callable[[IO[bytes]], Any], type[Exception]]]] = {
+    ".gz": lambda: (gzip.open, zlib.error),
+    ".bz2": lambda: (bz2.open, OSError),
+    ".xz": lambda: (lzma.open, lzma.LZMAError),
+    ".zst": lambda: (zstd.open, zstd.ZstdError),
+    ".zip": lambda: (_open_only_member, zipfile.BadZipFile),
+}
 
 
 def read_graph(
@@ -57,12 +65,15 @@ def read_graph(
         nodes: The names of all nodes, isolated ones too, in the order wanted.
     """
     path = Path(path)
+    data, suffixes = _unpacked(path), [suffix.lower() for suffix in path.suffixes[-2:]]
     try:
-        text = _unpacked(path).decode("utf-8-sig")
+        if not data.isascii():
+            data = data.decode("utf-8-sig").encode()
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error}). Save it again as UTF-8.") from None
     try:
-        records = _parse(text, [suffix.lower() for suffix in path.suffixes[-2:]], header, source, target)
+        verbatim = path.is_file() and path.suffix.lower() not in _PACKED and b"\r" not in data
+        records = _parse(data, path.absolute() if verbatim else None, suffixes, header, source, target)
         return (records if nodes is None else records.over_nodes(nodes)).to_graph(directed=directed, weight=weight)
     except ValueError as error:
         kind = type(error) if isinstance(error, UnsupportedError | MemoryError) else ValueError
@@ -70,21 +81,27 @@ def read_graph(
 
 
 def _parse(
-    text: str, suffixes: list[str], header: bool | None, source: Column | None, target: Column | None
+    data: bytes,
+    file: Path | None,
+    suffixes: list[str],
+    header: bool | None,
+    source: Column | None,
+    target: Column | None,
 ) -> EdgeRecords:
-    if not text or text.isspace():
+    if not data or data.isspace():
         raise ValueError("The file is empty, so the graph has no nodes.")
-    if "\0" in text:
+    if b"\0" in data:
         raise ValueError("The file is binary, or text that is not UTF-8. Save it as UTF-8 text, such as CSV.")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    by_start = (read for start, _, read in _FORMATS if re.search(start, text[:10_000], re.IGNORECASE | re.MULTILINE))
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    opening = data[:10_000].decode(errors="ignore")
+    by_start = (read for start, _, read in _FORMATS if re.search(start, opening, re.IGNORECASE | re.MULTILINE))
     by_suffix = (read for _, usual, read in _FORMATS if set(usual) & set(suffixes))
     if (read := next(by_start, None) or next(by_suffix, None)) is None:
-        return read_edge_list(text, header=header, source=source, target=target)
+        return read_edge_list(data, file, header=header, source=source, target=target)
     if (header, source, target) != (None, None, None):
         raise ValueError("header=, source= and target= are for edge lists, and this file is none. Leave them out.")
-    return read(text)
+    return read(data.decode())
 
 
 def _unpacked(path: Path) -> bytes:
@@ -100,21 +117,9 @@ def _unpacked(path: Path) -> bytes:
         require_memory(_BYTES_OF_MEMORY_PER_BYTE * size, f"Reading {path}", "Use a smaller graph.")
 
     require_room(stored)
-    opener: Callable[[IO[bytes]], Any]
-    failure: type[Exception]
-    match path.suffix.lower():
-        case ".gz":
-            opener, failure = gzip.open, zlib.error
-        case ".bz2":
-            opener, failure = bz2.open, OSError
-        case ".xz":
-            opener, failure = lzma.open, lzma.LZMAError
-        case ".zst":
-            opener, failure = zstd.open, zstd.ZstdError
-        case ".zip":
-            opener, failure = _open_only_member, zipfile.BadZipFile
-        case _:
-            return path.read_bytes()
+    if path.suffix.lower() not in _PACKED:
+        return path.read_bytes()
+    opener, failure = _PACKED[path.suffix.lower()]()
     data = bytearray()
     with path.open("rb") as packed:
         try:
