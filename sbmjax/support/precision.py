@@ -124,7 +124,7 @@ def column_sums(matrix: Float[Array, "n k"]) -> Float[Array, "k"]:
 
 
 def _widened_sum(parts: Float[Array, "batch ..."]) -> Array:
-    # Without the barriers, XLA hands these sums to a library together with what feeds them, which is several times slower.
+    # Without barriers, XLA fuses a sum with what feeds it into one library call, which is several times slower.
     return lax.optimization_barrier(lax.optimization_barrier(parts).astype(jnp.float64)).sum(0)
 
 
