@@ -1,23 +1,28 @@
 """Every public call, on graphs of many sizes and shapes: first call, later calls and peak memory. Prints one table.
 
-python benchmarks/everything.py [--nodes 100 10000 1000000] [--shapes ...] [--calls REGEX]
+python benchmarks/everything.py [--nodes 100 10000 ...] [--shapes ...] [--calls REGEX]
 
-Each graph has a process of its own. A first call includes whatever no earlier row of that graph has compiled.
+A cell has the seconds of the first call and of a later one, and the memory that the later one adds at its peak. Each
+graph has a process of its own, and a first call includes whatever no earlier row of that graph has compiled.
 """
 
 import argparse
+import ctypes
+import json
 import re
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections import defaultdict
 from functools import cache, partial
 
 import jax
+import networkx as nx
 import numpy as np
 import pandas as pd
 import workloads
-from report import gigabytes, reset_peak, row, table, timed
+from report import gigabytes, reset_peak, row, seconds, table, timed
 
 import sbmjax as sbm
 
@@ -41,6 +46,8 @@ def calls(edges, size, shape, file):
         name = type(model).__name__
         for estimator in estimators:
             yield f"fit, {name}, {type(estimator).__name__}", partial(sbm.fit, model, graph, estimator, key=KEY)
+        if size == 100:
+            yield f"fit, {name}, Exact, 10 nodes", partial(sbm.fit, model, nx.path_graph(10), sbm.Exact(), key=KEY)
         yield f"elbo, {name}", partial(sbm.elbo, model, graph, logits=logits)
         if usual:
             yield f"log_joint, {name}", partial(sbm.log_joint, model, graph, labels)
@@ -55,6 +62,10 @@ def calls(edges, size, shape, file):
     yield "as_graph, SciPy", partial(sbm.as_graph, graph.to_scipy())
     yield "Graph.hide", partial(graph.hide, pairs)
     yield "simulate.planted", partial(sbm.simulate.planted, [size // 4] * 4, planted.p, planted.q, key=KEY)
+    yield "simulate.blocks", partial(sbm.simulate.blocks, [size // 4] * 4, np.full((4, 4), 20 / size), key=KEY)
+    yield "simulate.from_prior", partial(sbm.simulate.from_prior, planted, size, key=KEY)
+    if size <= 10_000:  # it looks at every pair
+        yield "simulate.w_graph", partial(sbm.simulate.w_graph, size, lambda u, v: 80 * u * v / size, key=KEY)
     for distance in sbm.partitions.hamming, sbm.partitions.nmi, sbm.partitions.ari:
         yield distance.__name__, partial(distance, labels, labels // 3)
     yield "theory.recovery_bound", partial(sbm.theory.recovery_bound, planted, size)
@@ -69,35 +80,60 @@ def calls(edges, size, shape, file):
     yield "Posterior.credible_set", lambda: posterior().credible_set(0.9)
     yield "Posterior.credible_ball", lambda: posterior().credible_ball(0.9, key=KEY)
     yield "theory.confidence_set", lambda: sbm.theory.confidence_set(posterior(), 0.9, key=KEY).contains(labels)
+    yield "compare, 1 fit", partial(sbm.compare, MODELS[0], graph, sbm.Variational(), key=KEY)
     yield "check_fit, 2 graphs", lambda: sbm.check_fit(posterior(), key=KEY, replicates=2)
 
 
 def measure(shape, size, chosen):
+    """Prints a JSON line for each call: its name, then its first and later seconds and the later one's gigabytes."""
     edges = workloads.SHAPES[shape](size)
     with warnings.catch_warnings(action="ignore"), tempfile.NamedTemporaryFile(suffix=".csv") as file:
         for name, call in calls(edges, size, shape, file.name):
             if re.search(chosen, name):
-                reset_peak()
                 try:
-                    row(name, shape, f"{size:,}", *(f"{timed(call)[0]:.3f}" for _ in range(2)), f"{gigabytes():.2f}")
+                    first = timed(call)[0]
+                    ctypes.CDLL(None).malloc_trim(0)  # or the later call would reuse memory unseen
+                    reset_peak()
+                    before, later = gigabytes("VmRSS"), timed(call)[0]
+                    later = min(later, seconds(call, 1)) if later < 0.5 else later
+                    print(json.dumps([name, first, later, gigabytes() - before]), flush=True)
                 except sbm.TooLargeError:
-                    row(name, shape, f"{size:,}", "refused as too large", "", "")
+                    print(json.dumps([name]), flush=True)
+
+
+def tabulate(options):
+    sizes = sorted(options.nodes)
+    table("call", "graph", *(f"{size:,} nodes" for size in sizes), "growth")
+    for shape in options.shapes:
+        results = defaultdict(dict)
+        for size in sizes:
+            if size <= 10_000 if shape == "dense" else size >= 10_000 or shape == "planted":
+                chosen = ["--nodes", str(size), "--shapes", shape, "--calls", options.calls]
+                lines = subprocess.check_output([sys.executable, __file__, "--child", *chosen]).splitlines()
+                for name, *figures in map(json.loads, lines):
+                    results[name][size] = figures
+        for name, by_size in results.items():
+            row(name, shape, *(cell(by_size.get(size)) for size in sizes), growth(by_size, sizes[-1]))
+
+
+def cell(figures):
+    return "" if figures is None else "{:.2g} / {:.2g} s, {:.2f} GB".format(*figures) if figures else "too large"
+
+
+def growth(by_size, size):
+    """Of the later call's time and memory, from a tenth of the nodes. Under 10 MB, memory is noise."""
+    small, large = by_size.get(size // 10), by_size.get(size)
+    return f"{large[1] / small[1]:.0f}x, {max(large[2], 0.01) / max(small[2], 0.01):.0f}x" if small and large else ""
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[100, 10_000, 1_000_000])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[100, 10_000, 100_000, 1_000_000])
     parser.add_argument("--shapes", choices=workloads.SHAPES, nargs="+", default=list(workloads.SHAPES))
     parser.add_argument("--calls", default="", help="only the calls whose names match")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         measure(options.shapes[0], options.nodes[0], options.calls)
-        sys.exit()
-    table("call", "graph", "nodes", "first s", "later s", "peak GB")
-    for size in options.nodes:
-        for shape in options.shapes:
-            if size >= 10_000 or shape in ("planted", "dense"):
-                chosen = ["--nodes", str(size), "--shapes", shape, "--calls", options.calls]
-                if shape != "dense" or size <= 10_000:
-                    subprocess.run([sys.executable, __file__, "--child", *chosen], check=True)
+    else:
+        tabulate(options)

@@ -28,6 +28,12 @@ assert sbm.partitions.hamming(posterior.labels, truth) == 0 and len(posterior.to
 bound = sbm.elbo(model, graph, logits=np.log(np.asarray(posterior.membership) + 1e-30)) - np.log(141)
 np.testing.assert_allclose(posterior.log_evidence, bound, 1e-6)
 """
+MARKED = """
+marked = sbm.Graph.from_edges(edges, 141, directed=True).hide([(0, 1)])
+spread = sbm.shard(marked)
+assert spread.marks.hidden.addressable_shards[0].data.size * 4 == spread.marks.hidden.size
+assert spread.adjacency.offsets.is_fully_replicated
+"""
 
 
 def start(code, *arguments, **environment):
@@ -49,7 +55,7 @@ def finish(process):
 
 
 def test_one_graph_on_four_devices():
-    finish(start(FOUR_DEVICES + PROBLEM + ONE_GRAPH))
+    finish(start(FOUR_DEVICES + PROBLEM + ONE_GRAPH + MARKED))
 
 
 @pytest.mark.exhaustive

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import sbmjax as sbm
 from sbmjax.graphs.files import reading
-from sbmjax.support.threads import interruptibly
+from sbmjax.support.threads import interruptibly, on_all_cores
 
 KEY = jax.random.key(0)
 SHAPES = st.floats(0.25, 8)
@@ -128,3 +128,5 @@ def test_work_in_another_thread_sees_the_callers_settings():
         assert interruptibly(settings) == (np.float64, None)
         with jax.default_matmul_precision("highest"):
             assert interruptibly(settings) == (np.float64, "highest")
+            assert on_all_cores(settings, range(2)) == [(np.float64, "highest")] * 2
+        assert on_all_cores(settings, range(3)) == [(np.float64, None)] * 3

@@ -1,7 +1,9 @@
 """Graphs on several devices."""
 
 from dataclasses import replace
+from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -32,8 +34,14 @@ def shard(graph: Graph) -> Graph:
     size, num_chunks = (-(-length // count) * count for length in (graph.size, graph.adjacency.num_chunks))
     padded = jax.device_get(graph.padded(None if size == graph.size else size, num_chunks))
     # The chunks are in order of node, so cutting them evenly gives each device a run of nodes with as many edges.
-    spread = jax.tree.map(lambda array: placed(array, mesh, -1 if array.shape[-1:] == (num_chunks,) else None), padded)
+    axes = eqx.tree_at(_by_chunk, jax.tree.map(lambda _: False, padded), replace_fn=lambda _: True)
+    spread = jax.tree.map(lambda array, cut: placed(array, mesh, -1 if cut else None), padded, axes)
     return replace(spread, mesh=mesh, source=graph.source)
+
+
+def _by_chunk(graph: Graph) -> list[Any]:
+    marks = [] if graph.marks is None else jax.tree.leaves((graph.marks.values, graph.marks.hidden))
+    return [graph.adjacency.neighbors, graph.adjacency.owners, *marks]
 
 
 def gathered(graph: Graph) -> Graph:

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 import sbmjax as sbm
 from benchmarks import calibration
-from sbmjax.estimators.gibbs import groups, jumps, merge_split, recall, sweeps, walk
+from sbmjax.estimators.gibbs import groups, jumps, merge_split, recall, run, sweeps, walk
 from sbmjax.estimators.gibbs.diagnostics import mixing
 from sbmjax.estimators.gibbs.landscape import Landscape
 from sbmjax.estimators.gibbs.schedule import schedule
@@ -51,7 +51,7 @@ def p_value_after_moving(model, graph, name, count=12_000):
     memberships = rng.dirichlet(np.full(width, 4), (width, 6))
 
     @jax.jit
-    def run(starts):
+    def move_all(starts):
         plan, ordered = schedule(graph, 4, 2)
         landscape, _ = Landscape.of(model, ordered, width, 6)
         move = {
@@ -71,7 +71,7 @@ def p_value_after_moving(model, graph, name, count=12_000):
 
         return jax.lax.map(moved, (starts, jax.random.split(KEY, count)))
 
-    ends = run(starts)
+    ends = move_all(starts)
     assert np.mean(oracles.codes(ends) != oracles.codes(starts)) > 0.1
     counts, common = tally(ends), probs * count >= 10
     assert not counts[probs == 0].any()
@@ -151,6 +151,15 @@ def test_frequencies_of_whole_partitions_match_the_exact_ones(model, graph):
         float(found.mass), abs=4 * np.sqrt(0.16 / ess)
     )
     assert posterior.to_arviz().posterior["labels"].shape == (4, 1024, 6)
+
+
+def test_an_epoch_carries_over_every_other_draw_and_the_counts_between_them():
+    totals, labels = jnp.arange(9.0)[None], jnp.arange(9)[None]
+    walks = walk.Walk(None, None, walk.Draw(labels, *[None] * 4), totals, jnp.array([[0, 5]]))
+    carried, dropped = run._thinned(walks, 4), run._thinned(walks, 0)
+    assert carried.draws.labels[0, :4].tolist() == [1, 3, 5, 7]
+    assert carried.block_totals[0].tolist() == [1, 5, 9, 13, 0, 0, 0, 0, 0]
+    assert (carried.visits.sum(), dropped.visits.sum(), dropped.block_totals.sum()) == (5, 0, 0)
 
 
 def test_diagnostics_match_known_processes():
