@@ -1,8 +1,11 @@
 """The edge layout behind every neighbour sum."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -108,6 +111,26 @@ class Adjacency(eqx.Module):
         edges = self.is_edge.reshape(*self.neighbors.shape, *[1] * (values.ndim - 1))
         rows = [jnp.where(edge, take(values, slot), 0) for slot, edge in zip(self.neighbors, edges, strict=True)]
         return self._total_of_slots(rows, None)
+
+    def fold[T](self, add: Callable[[T, Adjacency, Weights], T], start: T, weights: Weights, *, whole: bool) -> T:
+        """`add(start, self, weights)`; on a CPU, unless it must stay `whole`, for one piece of the chunks at a time.
+
+        Temporaries with an entry for every slot of a large graph would take longer to allocate than to fill.
+        """
+        pieces = math.gcd(self.num_chunks, 1 << (self.num_chunks // _CHUNKS_IN_CACHE).bit_length())
+        if whole or pieces <= 2 or jax.default_backend() != "cpu":
+            return add(start, self, weights)
+
+        def add_piece(number: Array, total: T) -> T:
+            def cut(array: Array) -> Array:
+                return lax.dynamic_slice_in_dim(array, number * length, length, array.ndim - 1)
+
+            return add(
+                total, Adjacency(cut(self.neighbors), cut(self.owners), self.offsets), jax.tree.map(cut, weights)
+            )
+
+        length = self.num_chunks // pieces
+        return lax.fori_loop(jnp.int32(0), jnp.int32(pieces), add_piece, start)
 
     def reverse(self) -> Int[Array, "slot*chunk"]:
         """For each slot, flattened, the one that holds the same pair the other way round; anything for a spare one."""

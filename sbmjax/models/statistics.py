@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sbmjax.graphs.adjacency import Adjacency, Weights
 from sbmjax.graphs.graph import Graph
-from sbmjax.support.indexing import sum_by
+from sbmjax.support.indexing import add_to, sum_by
 from sbmjax.support.precision import column_sums, inner_products
 
 type Assignment = Int[Array, "n"] | Float[Array, "n k"]  # hard labels, or independent block probabilities
@@ -85,11 +85,14 @@ class Counts(eqx.Module):
     ) -> Counts:
         """Count labels that are all below `width`. A caller that has looked up the neighbours' may pass them."""
         adjacency = graph.adjacency
-        neighbor_labels = adjacency.at_neighbors(labels) if neighbor_labels is None else neighbor_labels
-        cells = adjacency.at_owners(labels) * width + neighbor_labels
 
         def total(weights: Weights) -> Array:
-            return sum_by(cells, adjacency.values(weights, jnp.int32), width * width).reshape(width, width)
+            def add(table: Array, piece: Adjacency, weights: Weights) -> Array:
+                seen = piece.at_neighbors(labels) if neighbor_labels is None else neighbor_labels
+                return add_to(table, piece.at_owners(labels) * width + seen, piece.values(weights, jnp.int32))
+
+            whole = graph.mesh is not None or neighbor_labels is not None
+            return adjacency.fold(add, jnp.zeros(width * width, jnp.int32), weights, whole=whole).reshape(width, width)
 
         sizes = sum_by(labels, graph.node_mask.astype(jnp.int32), width)
         return cls(sizes, total(graph.sides[0]), total(graph.hidden_sides[0]) if graph.hiding else None, graph.directed)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,7 @@ class Interval:
         log_chance = math.log(totals[self.num_nodes - self.num_blocks * sizes[0]])
         return math.lgamma(self.num_nodes + 1) - math.lgamma(self.num_blocks + 1) + log_chance + log_scale
 
+    @partial(jax.jit, static_argnums=0)  # or its loop would be compiled at every call
     def draw(self, key: PRNGKeyArray) -> Int[Array, "blocks"]:
         """The sizes of a uniform partition: Poisson counts, drawn again until they total n."""
         if self.smallest == self.largest:

@@ -172,3 +172,11 @@ def test_simulated_counts_are_poisson():
 
 def test_a_hidden_count_leaves_no_trace():
     assert not sbm.Graph.from_edges([(0, 1), (1, 2)], weights=[2, 1]).hide([(0, 1)]).counted
+
+
+def test_a_large_graph_is_counted_in_pieces_with_the_same_result():
+    rng = np.random.default_rng(0)
+    edges, labels = rng.integers(100_000, size=(300_000, 2)), rng.integers(3, size=100_000)
+    graph = sbm.Graph.from_edges(edges, directed=True, weights=rng.integers(1, 4, len(edges)))
+    counts, members = jax.jit(Counts.of, static_argnums=2)(graph, labels.astype(np.int32), 3), np.eye(3)[labels]
+    assert np.array_equal(counts.arcs, members.T @ graph.to_scipy() @ members)

@@ -61,6 +61,13 @@ def test_limits_of_probability(p, edges):
         assert (graph.num_nodes, graph.num_edges) == (4, edges)
 
 
+def test_a_second_draw_under_a_prior_on_sizes_compiles_nothing(compilations):
+    for _ in range(2):
+        compilations.clear()
+        simulate.from_prior(sbm.PlantedPartition(0.5, 0.1, sbm.SizeWindow(2)), 40, key=KEY)
+    assert not compilations
+
+
 def test_pairs_beyond_int32():
     graph, labels = simulate.planted([46_342] * 2, 3 / 46_342, 0.0, key=KEY)
     assert abs(graph.num_edges - 139_023) < 1_500
