@@ -182,14 +182,15 @@ def sampling(options):
         ours = _update_rate(sbm.BlockModel(int(truth.max()) + 1), graph, sbm.Gibbs(start=truth))
         row(name, *(f"{rate / 1e6:.2f}" for rate in (*theirs, ours)), *(f"{ours / rate:.1f}x" for rate in theirs))
     table("effective draws a second", "graph-tool", "its R-hat", "sbmjax", "its R-hat", "ratio")
-    for name, sweeps in ("football", 10_000), ("polbooks", 10_000), ("email-eu-core", 1000):
+    # A short run misses the rare modes, and so flatters a sampler. Each side keeps enough draws for none to be wasted.
+    for name, sweeps, draws in ("football", 21_000, 2048), ("polbooks", 21_000, 2048), ("email-eu-core", 1000, 256):
         graph = network(name, options)
         with warnings.catch_warnings(action="ignore"):
             for limit in 1, sweeps:  # the first compiles
-                seconds, posterior = timed(
-                    partial(sbm.fit, sbm.DegreeCorrected(), graph, sbm.Gibbs(max_sweeps=limit), key=KEY)
-                )
-        traces = np.array(Problem.of(graph, options).peer("sample", seconds, "--degree-corrected", OMP_NUM_THREADS="1"))
+                sampler = sbm.Gibbs(draws=draws, effective_draws=4 * draws, max_sweeps=limit)
+                seconds, posterior = timed(partial(sbm.fit, sbm.DegreeCorrected(), graph, sampler, key=KEY))
+        chains = Problem.of(graph, options).peer("sample", seconds, "--degree-corrected", OMP_NUM_THREADS="1")
+        traces = np.array([np.take(one, np.linspace(len(one) // 2, len(one) - 1, draws).astype(int)) for one in chains])
         theirs, ours = mixing(traces - traces.mean()), mixing(posterior.diagnostics["log_joint"])
         cells = (f"{value:.2f}" for one in (theirs, ours) for value in (one.ess / seconds, one.r_hat))
         row(name, *cells, f"{ours.ess / theirs.ess:.1f}x")
@@ -197,11 +198,12 @@ def sampling(options):
 
 def _update_rate(model, graph, estimator):
     """After tuning, and with the time for all other moves and for keeping draws included."""
-    state, marks = estimator.init(model, graph, key=KEY, driver=Driver(may_resize=True)), []
-    while not estimator.done(state):
-        state = estimator.step(model, graph, state, key=KEY)
-        if state.clock.sweeps >= state.clock.tuned or marks:
-            marks.append((int(state.clock.sweeps) * estimator.chains * graph.num_nodes, time.perf_counter()))
+    for _ in range(2):  # the first compiles
+        state, marks = estimator.init(model, graph, key=KEY, driver=Driver(may_resize=True)), []
+        while not estimator.done(state):
+            state = jax.block_until_ready(estimator.step(model, graph, state, key=KEY))
+            if state.clock.sweeps >= state.clock.tuned or marks:
+                marks.append((int(state.clock.sweeps) * estimator.chains * graph.num_nodes, time.perf_counter()))
     return np.divide(*np.subtract(marks[-1], marks[0]))
 
 

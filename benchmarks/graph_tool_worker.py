@@ -71,14 +71,13 @@ def sweep():
 
 
 def sample():
-    """Four chains of the merge-split sampler, each from its own fit: the second half of their traces."""
+    """Four chains of the merge-split sampler, each from its own fit: their description lengths."""
     graph, traces = graph_of(problem["edges"]), []
     for state in [minimised(graph) for _ in range(4)]:
         trace, end = [0.0], time.perf_counter() + float(argument) / 4
         while time.perf_counter() < end:
             trace.append(trace[-1] + state.multiflip_mcmc_sweep(niter=10, entropy_args=OBJECTIVE)[0])
-        kept = np.linspace(len(trace) // 2, len(trace) - 1, 256).astype(int)
-        traces.append((np.array(trace)[kept] - trace[-1] + state.entropy(**OBJECTIVE)).tolist())
+        traces.append((np.array(trace) - trace[-1] + state.entropy(**OBJECTIVE)).tolist())
     return traces
 
 
