@@ -18,6 +18,7 @@ nav:
   - Coming from graph-tool: graph-tool.md
   - Architecture: architecture.md
   - Benchmarks: benchmarks.md
+  - Every call: every-call.md
   - API reference: reference.md
 plugins:
   - search

@@ -157,9 +157,15 @@ def test_an_epoch_carries_over_every_other_draw_and_the_counts_between_them():
     totals, labels = jnp.arange(9.0)[None], jnp.arange(9)[None]
     walks = walk.Walk(None, None, walk.Draw(labels, *[None] * 4), totals, jnp.array([[0, 5]]))
     carried, dropped = run._thinned(walks, 4), run._thinned(walks, 0)
-    assert carried.draws.labels[0, :4].tolist() == [1, 3, 5, 7]
+    assert carried.draws.labels[0].tolist() == [1, 3, 5, 7, 0, 2, 4, 6, 8]
     assert carried.block_totals[0].tolist() == [1, 5, 9, 13, 0, 0, 0, 0, 0]
     assert (carried.visits.sum(), dropped.visits.sum(), dropped.block_totals.sum()) == (5, 0, 0)
+
+
+def test_a_loop_that_stops_during_tuning_gives_proper_probabilities_and_says_so():
+    model, estimator = sbm.BlockModel(2), sbm.Gibbs(draws=8, start=[0, 0, 0, 1, 1, 1])
+    posterior = estimator.finish(model, PLAIN, estimator.init(model, PLAIN, key=KEY))
+    assert (posterior.num_blocks_probs.tolist(), posterior.converged) == ([0, 0, 1], False)
 
 
 def test_diagnostics_match_known_processes():

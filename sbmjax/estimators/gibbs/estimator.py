@@ -242,6 +242,8 @@ def _results(model: Model, graph: Graph, state: GibbsState) -> assembly.Fields:
     draws = walks.draws.labels.reshape(-1, graph.size)[:, jnp.argsort(setting.moves.plan.order)]
     scores = (walks.draws.score.astype(dtype) + setting.offset[None, None]).sum(2)
     visits = walks.visits.sum(0).astype(dtype)
+    # A user's own loop may stop while an epoch is still tuning, and has counted no sweep.
+    visits = jnp.where(visits.any(), visits, jnp.bincount(walks.draws.shape[..., 0].ravel(), length=len(visits)))
     results = assembly.of_draws(model, graph, draws, scores.ravel(), visits / visits.sum())
     results["diagnostics"] = {
         "r_hat": state.mixing.r_hat.max(),
