@@ -117,7 +117,10 @@ def tabulate(options):
 
 
 def cell(figures):
-    return "" if figures is None else "{:.2g} / {:.2g} s, {:.2f} GB".format(*figures) if figures else "too large"
+    if not figures:
+        return "" if figures is None else "too large"
+    first, later = (f"{value:.0f}" if value > 10 else f"{value:.2g}" for value in figures[:2])
+    return f"{first} / {later} s, {figures[2]:.2f} GB"
 
 
 def growth(by_size, size):
