@@ -144,7 +144,7 @@ def _end_epoch(state: GibbsState) -> GibbsState:
 
 def _thinned(walks: Walk, carried: Int[Array, ""]) -> Walk:
     """With every other draw moved to the front, and only the first `carried` of those counted."""
-    places = np.arange(draws := walks.block_totals.shape[1])
+    places = np.arange(walks.block_totals.shape[1])
     later = np.concatenate([places[1::2], places[::2]])
     totals = walks.block_totals[:, later] + walks.block_totals[:, later - 1]
     return walks._replace(
