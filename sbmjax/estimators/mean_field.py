@@ -1,5 +1,6 @@
 """Mean-field variational Bayes for a given number of components."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -73,10 +74,11 @@ def improve(
         if floor is not None:
             converged |= accepted & (bound + _HORIZON * gain < floor)
         rate = jnp.where(accepted, jnp.minimum(1.25 * state.rate, 1), state.rate / 2)
-        onward = (1 - rate) * state.trial + rate * jnp.where(target < _NEGLIGIBLE, 0, target)
+        membership, share = jnp.where(accepted, state.trial, state.membership), jnp.where(accepted, rate, 0.5)
+        towards = jnp.where(accepted, jnp.where(target < _NEGLIGIBLE, 0, target), state.trial)
         return MeanField(
-            jnp.where(accepted, state.trial, state.membership),
-            jnp.where(accepted, onward, (state.membership + state.trial) / 2),
+            membership,
+            (1 - share) * lax.optimization_barrier(membership) + share * towards,  # so both change in place
             jax.tree.map(partial(jnp.where, accepted), totals, state.totals),
             jnp.where(accepted, bound, state.bound),
             state.components,
@@ -99,14 +101,16 @@ def evaluate(
 
     def energy(membership: Array) -> tuple[Scalar, Statistics]:
         stats = statistics(graph, membership, membership.shape[1])
+        if model.exchangeable:  # or the loop would compute it only to carry it
+            stats = replace(stats, spread=jnp.zeros_like(stats.spread))
         return expected_log_joint(with_float(model, jnp.float64).interior(), graph, stats, components), stats
 
     with jax.enable_x64(True):
         (value, stats), logits = jax.value_and_grad(energy, has_aux=True)(membership)
         totals = Totals(stats, entropy(membership))
         bound, totals = with_float((value + totals.entropy, totals), membership.dtype)
-    in_use = (jnp.arange(membership.shape[1]) < components)[None]
-    return bound, totals, jnp.where(in_use, logits, -1e30)
+    barred = jnp.where(jnp.arange(membership.shape[1]) < components, 0, -1e30).astype(logits.dtype)
+    return bound, totals, logits + barred[None]
 
 
 @jax.jit

@@ -86,7 +86,9 @@ class Adjacency(eqx.Module):
     def at_owners(self, values: Shaped[Array, "n"]) -> Shaped[Array, "slot chunk"]:
         return lax.broadcast(take(values, self.owners), (SLOTS_PER_CHUNK,))
 
-    def total(self, values: Shaped[Array, "slot chunk"], groups: Int[Array, "n"] | None = None) -> Shaped[Array, "n"]:
+    def total(
+        self, values: Shaped[Array, "slot chunk *item"], groups: Int[Array, "n"] | None = None
+    ) -> Shaped[Array, "n *item"]:
         """Add up a value per slot, for each owner or for each group of owners."""
         return self._total_of_slots(list(values), groups)
 

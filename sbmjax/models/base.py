@@ -115,6 +115,11 @@ class Model(eqx.Module):
         raise UnsupportedError(f"{type(self).__name__} has no Beta posterior for its edge probabilities.")
 
     @property
+    def exchangeable(self) -> bool:
+        """Whether the nodes of a block are alike, so that `Statistics.spread` does not matter."""
+        return False
+
+    @property
     def tied(self) -> bool:
         """Whether all blocks share one parameter inside and one between, so that only those totals matter."""
         return False

@@ -20,6 +20,7 @@ from sbmjax.models.statistics import Assignment, Statistics, as_membership, stat
 from sbmjax.partitions.labels import as_labels, distinct
 from sbmjax.support.limits import require_count
 from sbmjax.support.precision import column_sums, in_float64, with_float
+from sbmjax.support.special import quick_log
 from sbmjax.support.status import Status
 from sbmjax.support.tracing import as_array, as_parameter, constant, is_traced, namespace
 
@@ -140,7 +141,7 @@ def log_joints(model: Model, graph: Graph, draws: Int[Array, "draws n"], width: 
 
 def entropy(membership: Float[Array, "n k"]) -> Scalar:
     """Call it inside a float64 block."""
-    return -column_sums(membership * jnp.log(jnp.where(membership > 0, membership, 1))).sum()
+    return -column_sums(membership * quick_log(jnp.where(membership > 0, membership, 1))).sum()
 
 
 @partial(jax.jit, static_argnames="width")

@@ -17,6 +17,10 @@ class ExchangeableModel(Model):
     def posterior_mean(self, stats: Statistics, edges_left_out: int) -> Float[Array, "k k"]:
         """The mean of each parameter, with that many of the edges that inform it left out."""
 
+    @property
+    def exchangeable(self) -> bool:
+        return True
+
     def known_connectivity(self, width: int) -> Float[Array, "k k"]:
         raise ValueError(f"{type(self).__name__} has unknown parameters. Give connectivity=, or use log_joint.")
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from sbmjax.graphs.adjacency import Adjacency, Weights
 from sbmjax.graphs.graph import Graph
 from sbmjax.support.indexing import add_to, sum_by
-from sbmjax.support.precision import column_sums, inner_products
+from sbmjax.support.precision import column_sums, gram, inner_products
 
 type Assignment = Int[Array, "n"] | Float[Array, "n k"]  # hard labels, or independent block probabilities
 
@@ -132,7 +132,7 @@ def statistics_given_arcs(graph: Graph, membership: Float[Array, "n k"], arcs: F
     degrees, sizes = graph.side_degrees.astype(membership.dtype), column_sums(membership)
     variances = membership * (1 - membership)
     spread = jnp.stack([column_sums((side * (side + 1))[:, None] * variances) for side in degrees.T], 1)
-    pairs = sizes[:, None] * sizes[None] - inner_products(membership, membership)
+    pairs = sizes[:, None] * sizes[None] - gram(membership)
     hidden = _sparse_product(graph.adjacency, graph.hidden_sides, membership) if graph.hiding else None
     return Statistics.of_ordered_pairs(sizes, arcs, pairs, hidden, directed=graph.directed, spread=spread)
 

@@ -6,6 +6,7 @@ batching run later, outside. So code in such a block takes its own gradients, re
 `einsum`, `argmax` and `betaln`, whose rules for batching or lowering consult the flag again.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, Float, Scalar
 
 _ROWS_PER_BATCH = 512
+_NARROW = 16
 
 
 def with_float[T](tree: T, dtype: Any) -> T:
@@ -100,7 +102,7 @@ def matmul(left: Float[Array, "a b"], right: Float[Array, "b c"]) -> Float[Array
 
 def transposed_product(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "a b"]:
     """`left.T @ right`, a few hundred rows at a time: on a CPU one long contraction is many times slower."""
-    return _partial_products(left, right).sum(0)
+    return lax.optimization_barrier(_partial_products(left, right)).sum(0)
 
 
 @jax.custom_jvp
@@ -118,9 +120,25 @@ inner_products.defjvps(
 )
 
 
+@jax.custom_jvp
+def gram(matrix: Float[Array, "n k"]) -> Float[Array, "k k"]:
+    """`inner_products(matrix, matrix)`, whose derivative takes one product instead of two."""
+    return inner_products(matrix, matrix)
+
+
+@gram.defjvp
+def _gram_derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    products, change = jax.jvp(lambda left: inner_products(left, *primals), primals, tangents)
+    return products, change + change.T
+
+
+@jax.custom_jvp
 def column_sums(matrix: Float[Array, "n k"]) -> Float[Array, "k"]:
     """`matrix.sum(0)` in float64, in the manner of `inner_products`. Call it inside a float64 block."""
     return _widened_sum(_batched(lax.optimization_barrier(matrix), _ROWS_PER_BATCH).sum(1))
+
+
+column_sums.defjvps(lambda change, *_: change.sum(0).astype(jnp.float64))  # with no barrier, its transpose is fused
 
 
 def _widened_sum(parts: Float[Array, "batch ..."]) -> Array:
@@ -129,6 +147,12 @@ def _widened_sum(parts: Float[Array, "batch ..."]) -> Array:
 
 
 def _partial_products(left: Float[Array, "n a"], right: Float[Array, "n b"]) -> Float[Array, "batch a b"]:
+    (length, width), other_width = left.shape, right.shape[1]
+    if length > _ROWS_PER_BATCH and (folds := math.gcd(length, _NARROW // max(width, other_width) or 1)) > 2:
+        # Rows too short to fill a vector register are laid side by side, and the products between them dropped.
+        products = _partial_products(left.reshape(length // folds, -1), right.reshape(length // folds, -1))
+        products = lax.optimization_barrier(products).reshape(-1, folds, width, folds, other_width)
+        return sum(products[:, fold, :, fold] for fold in range(folds))  # type: ignore[return-value]
     rows = _ROWS_PER_BATCH * -(-left.shape[1] // _ROWS_PER_BATCH)  # so that the products are no larger than the input
     return _contract(_batched(left, rows), _batched(right, rows), (((1,), (1,)), ((0,), (0,))))
 

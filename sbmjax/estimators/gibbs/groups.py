@@ -11,7 +11,7 @@ from sbmjax.estimators.gibbs.landscape import Chain, Landscape, accepts, choose,
 from sbmjax.estimators.gibbs.recall import Memory
 from sbmjax.estimators.results.distributions import pick
 from sbmjax.estimators.search.merge import merge_gains
-from sbmjax.estimators.search.moves import TILE
+from sbmjax.estimators.search.tiles import tiled
 from sbmjax.models.statistics import Counts
 from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.precision import with_float
@@ -31,7 +31,7 @@ def move_group(landscape: Landscape, memory: Memory, chain: Chain, key: PRNGKeyA
     home = take(chain.labels, node)
     group = companions & (chain.labels == home)
 
-    slots = jnp.arange(-(-(width + 1) // TILE) * TILE, dtype=jnp.int32)
+    slots = jnp.arange(tiled(width + 1, graph.size), dtype=jnp.int32)
     apart = Counts.of(graph, jnp.where(group, width, chain.labels), len(slots))
     model = with_float(landscape.model, jnp.float32).interior()
     gains = merge_gains(model, graph, apart, jnp.full((len(slots), 1), width, jnp.int32), -1e30)[:width, 0]

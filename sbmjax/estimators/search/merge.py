@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from sbmjax.estimators.search.moves import TILE, tiles_in_use
+from sbmjax.estimators.search.tiles import tile_of, tiles_in_use
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.statistics import Counts, Statistics
@@ -129,7 +129,7 @@ def _score_and_gains(
     @hot_loop()
     def row_terms(first: Array) -> Any:
         """The terms of each united block with all blocks, itself included, for a tile of blocks."""
-        tile = first + jnp.arange(TILE, dtype=jnp.int32)
+        tile = first + jnp.arange(tile_of(len(blocks)), dtype=jnp.int32)
         own, absorbed = tile[:, None, None] == blocks[None, None], take(partners, tile)[..., None] == blocks[None, None]
 
         def rows(matrix: Array) -> Array:
@@ -141,8 +141,8 @@ def _score_and_gains(
     sides = list(zip(stats.sides(stats.edges), stats.sides(stats.pairs), strict=True))
 
     def add_tile(number: Array, rows: Any) -> Any:
-        update = partial(lax.dynamic_update_slice_in_dim, start_index=number * TILE, axis=0)
-        return jax.tree.map(update, rows, row_terms(number * TILE))
+        first = number * tile_of(len(blocks))
+        return jax.tree.map(partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0), rows, row_terms(first))
 
     shapes = jax.eval_shape(pair_terms, sides, stats.within)
     rows = jax.tree.map(lambda _: jnp.zeros(partners.shape, jnp.float64), shapes)

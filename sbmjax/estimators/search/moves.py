@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from sbmjax.estimators.search.noise import Seed, fold, random_bits, shuffled, uniform, unshuffled
+from sbmjax.estimators.search.tiles import tile_of, tiles_in_use
 from sbmjax.graphs.adjacency import Adjacency
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Kernel, Model
@@ -15,7 +16,6 @@ from sbmjax.models.statistics import Counts
 from sbmjax.support.indexing import raise_to, sum_by, take
 from sbmjax.support.precision import matmul
 
-TILE = 32  # blocks scored at a time; the width of a search is a multiple of it
 _NOISE_ROWS = 256
 _LARGEST_INFLUX = 0.25  # of groups into a block in one sweep, as a share of its degree
 _LARGEST_GROUP = 0.3  # as a share of either block's degree; beyond it the kernel's linear scores mislead
@@ -23,13 +23,9 @@ _REACH, _MOST_MEMBERS = 3, 32
 _WORST_MOVE = 16.0  # in nats
 
 
-def gumbel_table(seed: Seed) -> Float[Array, "rows tile"]:
+def gumbel_table(seed: Seed, width: int) -> Float[Array, "rows tile"]:
     """Noise to be read a row at a time, which is cheaper than drawing it for every node and block."""
-    return -jnp.log(-jnp.log(uniform(seed, _NOISE_ROWS * TILE))).reshape(_NOISE_ROWS, TILE)
-
-
-def tiles_in_use(sizes: Array) -> Int[Array, ""]:
-    return jnp.where(sizes > 0, jnp.arange(len(sizes), dtype=jnp.int32), 0).max() // TILE + 1
+    return -jnp.log(-jnp.log(uniform(seed, _NOISE_ROWS * tile_of(width)))).reshape(_NOISE_ROWS, -1)
 
 
 def sweep(
@@ -85,18 +81,19 @@ def sweep(
     join_edges = [jnp.where(in_use[:, None], table.T, 0) for table in join.edge]
     bits, linear = random_bits(fold(seed, 1), size), jnp.stack([*features, staying], 1)
 
-    def best_so_far(tile: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        slopes, *edges = (lax.dynamic_slice_in_dim(table, tile * TILE, TILE, 1) for table in (join_slopes, *join_edges))
+    def best_so_far(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        tile = tile_of(width)
+        first, offsets = number * tile, jnp.arange(tile, dtype=jnp.int32)[None]
+        slopes, *edges = (lax.dynamic_slice_in_dim(table, first, tile, 1) for table in (join_slopes, *join_edges))
         scores = matmul(linear, jnp.pad(slopes, ((0, 1), (0, 0)), constant_values=-1))
         for table, weights in zip(edges, graph.channels, strict=True):
             scores += adjacency.total_rows(table, neighbor_blocks, groups, weights)
-        offsets = jnp.arange(TILE, dtype=jnp.int32)[None]
-        scores = jnp.where(tile * TILE + offsets == labels[:, None], 0, scores)
-        scores += temperature * take(noise, (bits.astype(jnp.int32) + tile) & (_NOISE_ROWS - 1))
+        scores = jnp.where(first + offsets == labels[:, None], 0, scores)
+        scores += temperature * take(noise, (bits.astype(jnp.int32) + number) & (_NOISE_ROWS - 1))
         # Positive floats sort as their bits do. With the offset in the lowest bits, one `max` does the work of
         # `argmax` at a tenth of its cost.
-        packed = (lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32) & -TILE | offsets).max(1)
-        return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], tile * TILE + (packed & (TILE - 1)), best[1])
+        packed = (lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32) & -tile | offsets).max(1)
+        return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], first + (packed & (tile - 1)), best[1])
 
     _, chosen = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), best_so_far, (jnp.zeros_like(labels), labels))
     block_degrees = stats.degrees.sum(1)

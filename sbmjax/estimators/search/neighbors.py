@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from sbmjax.estimators.search.merge import best_merge, merge_gains
-from sbmjax.estimators.search.moves import TILE
 from sbmjax.estimators.search.noise import Seed
 from sbmjax.estimators.search.split import split
+from sbmjax.estimators.search.tiles import tiled
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.statistics import Counts
@@ -20,7 +20,7 @@ _SOFTENING, _LARGEST_SOFT_BLOCK = 0.5, 200
 
 def coarser(model: Model, graph: Graph, labels: Int[Array, "n"], count: Int[Array, ""], width: int) -> Int[Array, "n"]:
     """Labels below `count`, from ones below `count + 1`: by dropping an empty block, or else by the best merge."""
-    counts = Counts.of(graph, labels, _tiled(width))
+    counts = Counts.of(graph, labels, tiled(width, graph.size))
     first, second = best_merge(model, graph, counts)
     filled = counts.sizes > 0
     return _without_gaps(graph, jnp.where((filled.sum() > count) & (labels == second), first, labels), width)
@@ -38,7 +38,7 @@ def finer(model: Model, graph: Graph, labels: Int[Array, "n"], width: int, seed:
     options = {"width": width, "steps": jnp.int32(_POWER_STEPS), "peel": jnp.bool(False), "seed": seed}
     by_neighbors = split(model, graph, labels, count, **options)  # type: ignore[arg-type]
     halves = jnp.stack([by_neighbors, 2 * labels + (degrees * take(sizes, labels) > take(totals, labels))])
-    slots = jnp.arange(_tiled(2 * width), dtype=jnp.int32)
+    slots = jnp.arange(tiled(2 * width, graph.size), dtype=jnp.int32)
 
     def gains_of(halves: Array) -> Array:
         return -merge_gains(model, graph, Counts.of(graph, halves, len(slots)), (slots ^ 1)[:, None], jnp.inf)[
@@ -55,10 +55,6 @@ def by_degree(graph: Graph, count: Int[Array, ""]) -> Int[Array, "n"]:
     """Equal blocks, in order of degree."""
     ranks = jnp.argsort(jnp.argsort(jnp.where(graph.node_mask, graph.degrees, jnp.inf)))
     return jnp.minimum((ranks.astype(jnp.float32) / graph.num_nodes * count).astype(jnp.int32), count - 1)
-
-
-def _tiled(width: int) -> int:
-    return -(-width // TILE) * TILE
 
 
 def _without_gaps(graph: Graph, labels: Int[Array, "n"], width: int) -> Int[Array, "n"]:

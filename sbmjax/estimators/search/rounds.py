@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from sbmjax.estimators.driver import Driver
-from sbmjax.estimators.search.moves import TILE
 from sbmjax.estimators.search.noise import fold, seed_of
 from sbmjax.estimators.search.patches import patches
 from sbmjax.estimators.search.settle import Partition, settle
 from sbmjax.estimators.search.split import split
+from sbmjax.estimators.search.tiles import tiled
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.arguments import require_width
 from sbmjax.models.base import Model
@@ -52,11 +52,11 @@ def search(
     model: Model, graph: Graph, *, key: PRNGKeyArray, max_blocks: int, max_rounds: int, driver: Driver
 ) -> SearchState:
     """Search, from one block, for the labels with the highest joint probability."""
-    width = _width_for(max_blocks)
+    width = _width_for(max_blocks, graph)
     if driver.may_resize:
         # A graph seldom resolves more than sqrt(m) / 2 blocks, and that many spare ones cost next to nothing.
         likely = 2 ** math.ceil(math.log2(graph.adjacency.neighbors.size / 6) / 2)
-        width = min(width, max(64, min(likely, 512)))
+        width = min(width, tiled(max(64, min(likely, 512)), graph.size))
 
     zero: Any = np.int32(0)
     no: Any = np.False_
@@ -74,8 +74,8 @@ def search(
         if graph.size >= _LEAST_NODES_TO_PATCH:
             due = as_array(state.exhausted) & ~as_array(state.patched) & (graph.num_nodes >= _LEAST_NODES_TO_PATCH)
             state = driver.when(due, try_patches, state)
-        if driver.may_resize and _width_for(int(state.current.num_blocks)) > state.width:
-            state = replace(state, width=require_width(graph, 2 * state.width, rows=0))
+        if driver.may_resize and _width_for(int(state.current.num_blocks), graph) > state.width:
+            state = replace(state, width=require_width(graph, tiled(2 * state.width, graph.size), rows=0))
         return _round(model.tabulated(state.width), graph, state, key, np.int32(max_blocks), np.int32(max_rounds))
 
     whole = Partition(np.zeros(graph.size, np.int32), np.int32(1), np.float32(-np.inf))  # type: ignore[arg-type]
@@ -83,9 +83,9 @@ def search(
     return driver.loop(step, lambda now: now.done, start, stage="searching", blocks=lambda now: now.current.num_blocks)
 
 
-def _width_for(num_blocks: int) -> int:
+def _width_for(num_blocks: int, graph: Graph) -> int:
     """Room for both halves of every block, and for the empty one that a sweep needs."""
-    return -(-(2 * num_blocks + 1) // TILE) * TILE
+    return tiled(2 * num_blocks + 1, graph.size)
 
 
 @jit_by_size

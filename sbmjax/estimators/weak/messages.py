@@ -3,10 +3,8 @@
 Mean field lets a node hear its own opinion echoed by its neighbours. Here a node tells each neighbour what it would
 believe without that neighbour (Decelle, Krzakala, Moore and Zdeborova, "Asymptotic analysis of the stochastic block
 model for modular networks and its algorithmic applications"). Pairs with no edge act through the block totals.
-Messages have the blocks along their first axis, which keeps the arithmetic vectorised when there are few.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import equinox as eqx
@@ -17,27 +15,30 @@ from jax.scipy.special import logsumexp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Scalar
 
 from sbmjax.estimators.driver import Driver
-from sbmjax.graphs.adjacency import SLOTS_PER_CHUNK
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.densities import entropy, expected_log_joint
 from sbmjax.models.statistics import Statistics, statistics_given_arcs
-from sbmjax.support.indexing import sum_by, take
+from sbmjax.support.indexing import take
 from sbmjax.support.precision import in_float64, matmul, transposed_product, with_float
+from sbmjax.support.special import quick_log
 from sbmjax.support.tracing import as_array, namespace
 
-_DAMPING = 0.2
+_FULL_RATE, _RECOVERY = 0.8, 1.05
+_SWING = 0.8  # an update that undoes this share of the last one halves the rate
 _TINY = 1e-20
 _MOST_UPDATES_A_STEP, _ENTRIES_A_STEP = 64, 100_000_000
 
 
 class Messages(eqx.Module):
-    heard: Float[Array, "k slots"]  # by each slot's owner, from its neighbour
+    heard: Float[Array, "slots k"]  # by each slot's owner, from its neighbour
     reverse: Int[Array, "slots"]  # the slot of the same pair that the neighbour owns
     beliefs: Float[Array, "n k"]
     arcs: Float[Array, "k k"]  # the expected arcs between blocks
     components: Int[Array, ""]
-    change: Scalar  # in the last update: the mean, over nodes, of the total change in probabilities
+    shift: Float[Array, "n k"]  # of the beliefs in the last update, before damping
+    change: Scalar  # its mean size for a node
+    rate: Scalar  # the share of an update that is made
     updates: Int[Array, ""]
 
 
@@ -45,9 +46,10 @@ class Messages(eqx.Module):
 def start(graph: Graph, labels: Int[Array, "n"], components: Int[Array, ""], width: int) -> Messages:
     adjacency = graph.adjacency
     beliefs = jax.nn.one_hot(jnp.where(graph.node_mask, labels, -1), width, dtype=jnp.float32)
-    heard = jax.nn.one_hot(adjacency.at_neighbors(labels).ravel(), width, dtype=jnp.float32, axis=0)
+    heard = jax.nn.one_hot(adjacency.at_neighbors(labels).ravel(), width, dtype=jnp.float32)
     arcs = transposed_product(beliefs, adjacency.neighbor_sum(beliefs, graph.sides[0]))
-    return Messages(heard, adjacency.reverse(), beliefs, arcs, jnp.int32(components), jnp.float32(1), jnp.int32(0))
+    pace = jnp.zeros_like(beliefs), jnp.float32(1), jnp.float32(_FULL_RATE)
+    return Messages(heard, adjacency.reverse(), beliefs, arcs, jnp.int32(components), *pace, jnp.int32(0))
 
 
 def settled(state: Messages, tolerance: ArrayLike, until: ArrayLike) -> Bool[Array, ""]:
@@ -80,16 +82,17 @@ def _improve(model: Model, graph: Graph, state: Messages, tolerance: ArrayLike, 
 
     def update(state: Messages) -> Messages:
         beliefs, told, arcs, _ = _pass(model, graph, state)
-        heard = jax.vmap(take, (0, None))(told, state.reverse)
-        change = jnp.abs(beliefs - state.beliefs).sum() / graph.num_nodes
+        shift = beliefs - state.beliefs
+        # Hubs react so strongly to the block totals that all beliefs can swing back and forth for ever.
+        swinging = -(shift * state.shift).sum() > _SWING * (state.shift**2).sum()
+        rate = jnp.where(swinging, state.rate / 2, jnp.minimum(_RECOVERY * state.rate, _FULL_RATE))
         heard, beliefs, arcs = jax.tree.map(
-            lambda new, old: new + _DAMPING * (old - new),
-            (heard, beliefs, arcs),
+            lambda new, old: old + rate * (new - old),
+            (take(told, state.reverse), beliefs, arcs),
             (state.heard, state.beliefs, state.arcs),
         )
-        return replace(
-            state, heard=heard, beliefs=beliefs, arcs=arcs, change=change.astype(jnp.float32), updates=state.updates + 1
-        )
+        change = (jnp.abs(shift).sum() / graph.num_nodes).astype(jnp.float32)
+        return Messages(heard, state.reverse, beliefs, arcs, state.components, shift, change, rate, state.updates + 1)
 
     return lax.while_loop(lambda state: ~settled(state, tolerance, until), update, state)
 
@@ -110,73 +113,65 @@ def _statistics(graph: Graph, beliefs: Float[Array, "n k"], arcs: Float[Array, "
 
 def _pass(model: Model, graph: Graph, state: Messages) -> tuple[Array, Array, Array, Scalar]:
     """New beliefs, what each slot's owner tells its neighbour, the expected arcs, and the Bethe entropy."""
-    model, adjacency, width = (
-        with_float(model.for_graph(graph), jnp.float32).interior(),
-        graph.adjacency,
-        len(state.heard),
-    )
+    model, adjacency = with_float(model.for_graph(graph), jnp.float32).interior(), graph.adjacency
     stats = _statistics(graph, state.beliefs, state.arcs)
-    kernel, is_edge = model.kernel(stats, counted=False), adjacency.is_edge.ravel()
-    edges = _SimpleEdges(kernel.edge[0]) if graph.marks is None else _MarkedEdges(kernel.edge, graph)
-    log_factors = jnp.where(is_edge[None], edges.log_factors(state.heard), 0)
+    kernel, is_edge = model.kernel(stats, counted=False), adjacency.is_edge[..., None]
+    edges = (_SimpleEdges if graph.marks is None else _MarkedEdges)(kernel.edge, graph, state.heard)
+    log_factors = jnp.where(is_edge, edges.log_factors, 0)
 
     exposure = model.exposure(jnp.ones(graph.size, jnp.float32), graph.rounded_degrees.astype(jnp.float32))
-    logits = sum_by(adjacency.owners, sum(jnp.split(log_factors, SLOTS_PER_CHUNK, 1)).T, graph.size)  # type: ignore[union-attr]
+    logits = adjacency.total(log_factors)
     logits += matmul(exposure, kernel.linear.T) + (kernel.constant + model.mixture.log_weights(stats.sizes))[None]
     logits -= state.beliefs * exposure.sum(1, keepdims=True) ** 2 * kernel.pair[None] * (stats.degrees.sum(1) > 0)[None]
-    log_beliefs = jax.nn.log_softmax(jnp.where((jnp.arange(width) < state.components)[None], logits, -1e20))
+    log_beliefs = jax.nn.log_softmax(jnp.where((jnp.arange(len(stats.sizes)) < state.components)[None], logits, -1e20))
     beliefs = jnp.where(graph.node_mask[:, None], jnp.exp(log_beliefs), 0)
 
-    own = jnp.tile(take(log_beliefs, adjacency.owners).T, (1, SLOTS_PER_CHUNK))
-    told = jax.nn.softmax(own - log_factors, axis=0)
-    # Given its owner's block, a slot's neighbour follows the factor times the message, over `log_factors`.
-    marginals = jnp.where(is_edge[None], jnp.exp(own), 0)
-    arcs, expected_log_factor = edges.expectations(marginals, log_factors, state.heard)
-    arcs = arcs if graph.directed else (arcs + arcs.T) / 2
+    own, marginals = (take(by_node, adjacency.owners)[None] for by_node in (log_beliefs, beliefs))
+    told, arcs, expected_log_factor = edges.exchange(own, marginals, is_edge)
     # The mutual information of each linked pair, from both its slots.
-    cavity = jnp.log(jnp.maximum(told, _TINY))
-    by_slot = (marginals * (cavity - own - log_factors)).sum(0)
+    by_slot = jnp.where(is_edge, marginals * (quick_log(jnp.maximum(told, _TINY)) - own - log_factors), 0).sum(-1)
     with jax.enable_x64(True):
         information = (by_slot.astype(jnp.float64).sum() + expected_log_factor) / 2
         bethe_entropy = (entropy(beliefs) - information).astype(jnp.float32)
-    return beliefs, told, arcs, bethe_entropy
+    return beliefs, told.reshape(state.heard.shape), arcs if graph.directed else (arcs + arcs.T) / 2, bethe_entropy
 
 
 class _SimpleEdges:
     """Every edge has the same factor, so sums over the neighbour's block are matrix products."""
 
-    def __init__(self, table: Float[Array, "k k"]) -> None:
-        self.table = jnp.maximum(table - table.max(), -40)
+    def __init__(self, tables: list[Float[Array, "k k"]], graph: Graph, heard: Float[Array, "slots k"]) -> None:
+        self.table, self.heard = jnp.maximum(tables[0] - tables[0].max(), -40), heard
+        self.factors = matmul(heard, jnp.exp(self.table).T).reshape(*graph.adjacency.neighbors.shape, -1)
+        self.log_factors = quick_log(self.factors)
 
-    def log_factors(self, heard: Float[Array, "k slots"]) -> Float[Array, "k slots"]:
-        return jnp.log(matmul(jnp.exp(self.table), heard))
-
-    def expectations(self, marginals: Array, log_factors: Array, heard: Array) -> tuple[Float[Array, "k k"], Scalar]:
-        arcs = jnp.exp(self.table) * matmul(marginals * jnp.exp(-log_factors), heard.T)
-        return arcs, (arcs * self.table).sum()
+    def exchange(self, log_beliefs: Array, beliefs: Array, is_edge: Array) -> tuple[Array, Array, Scalar]:
+        """From the beliefs of the slots' owners: what they tell, the expected arcs, and the expected log factor."""
+        # Given its owner's block, a slot's neighbour follows the table times the message, over the factor.
+        odds = lax.optimization_barrier(jnp.where(is_edge, beliefs / self.factors, _TINY))  # computed once
+        arcs = jnp.exp(self.table) * transposed_product(odds.reshape(self.heard.shape), self.heard)
+        # A reduction over a very short axis is several times slower than adding its entries.
+        totals = sum(jnp.unstack(odds, axis=-1)) if odds.shape[-1] <= 4 else odds.sum(-1)
+        return odds / totals[..., None], arcs, (arcs * self.table).sum()
 
 
 class _MarkedEdges:
-    """Each slot has its own factor, which is built a row at a time."""
+    """Each slot has its own factor, of any size. It is built a row at a time, with the blocks along the first axis."""
 
-    def __init__(self, tables: list[Float[Array, "k k"]], graph: Graph) -> None:
-        self.tables = tables
+    def __init__(self, tables: list[Float[Array, "k k"]], graph: Graph, heard: Float[Array, "slots k"]) -> None:
+        self.tables, self.log_heard = tables, quick_log(jnp.maximum(heard.T, _TINY))
         self.weights = [graph.adjacency.values(weights, jnp.float32).ravel() for weights in graph.channels]
+        self.by_block = lax.map(lambda rows: logsumexp(self._row(rows) + self.log_heard, 0), tables)
+        self.log_factors = self.by_block.T.reshape(*graph.adjacency.neighbors.shape, -1)
 
     def _row(self, rows: list[Float[Array, "k"]]) -> Float[Array, "k slots"]:
         return sum(row[:, None] * weights[None] for row, weights in zip(rows, self.weights, strict=True))  # type: ignore[return-value]
 
-    def log_factors(self, heard: Float[Array, "k slots"]) -> Float[Array, "k slots"]:
-        log_heard = jnp.log(jnp.maximum(heard, _TINY))
-        return lax.map(lambda rows: logsumexp(self._row(rows) + log_heard, 0), self.tables)
-
-    def expectations(self, marginals: Array, log_factors: Array, heard: Array) -> tuple[Float[Array, "k k"], Scalar]:
-        log_heard = jnp.log(jnp.maximum(heard, _TINY))
-
+    def exchange(self, log_beliefs: Array, beliefs: Array, is_edge: Array) -> tuple[Array, Array, Scalar]:
         def of_block(block: tuple[list[Array], Array, Array]) -> tuple[Array, Scalar]:
             row = self._row(block[0])
-            joint = block[1][None] * jnp.exp(row + log_heard - block[2][None])
+            joint = block[1][None] * jnp.exp(row + self.log_heard - block[2][None])
             return (joint * self.weights[0][None]).sum(1), (joint * row).sum()
 
-        arcs, expected = lax.map(of_block, (self.tables, marginals, log_factors))
-        return arcs, expected.sum()
+        marginals = jnp.where(is_edge, beliefs, 0).reshape(-1, len(self.by_block)).T
+        arcs, expected = lax.map(of_block, (self.tables, marginals, self.by_block))
+        return jax.nn.softmax(log_beliefs - self.log_factors), arcs, expected.sum()

@@ -6,6 +6,7 @@ W = ((r^2 - 1) I + D) / r, those of both matrices are the eigenvalues of W^(-1/2
 ones that the Chebyshev recurrence amplifies.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from sbmjax.support.indexing import sum_by
 from sbmjax.support.precision import matmul, transposed_product
 
 MOST_BLOCKS = 16
-_CHEBYSHEV_STEPS, _MOST_RUNS, _NEARLY = 64, 3, 0.9
+_MOST_STEPS, _MOST_RUNS, _NEARLY = 64, 3, 0.9
+_MOST_GROWTH = 1e4  # of a squared length, between whitenings
 _CLUSTERING_STEPS = 12
 
 
@@ -51,17 +53,28 @@ def _outliers(graph: Graph, weights: Weights, width: int, key: PRNGKeyArray, *, 
     branching = jnp.maximum((degrees**2).sum() / jnp.maximum(degrees.sum(), 1) - 1, 1.1)
     scale = jnp.sqrt(jnp.sqrt(branching) / (branching - 1 + degrees))[:, None]
 
+    # An eigenvalue 1 + e grows by sqrt(2e) nats a step, and chance moves the edge of the bulk by about n^(-2/3).
+    steps = jnp.minimum(4 * jnp.cbrt(jnp.float32(graph.num_nodes)), _MOST_STEPS).astype(jnp.int32)
+
     def product(vectors: Array) -> Array:
         return scale * adjacency.neighbor_sum(scale * vectors, weights)
 
     def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        following = 2 * product(pair[0]) + (pair[1] if skew else -pair[1])
-        squares, axes = jnp.linalg.eigh(transposed_product(following, following))
+        return 2 * product(pair[0]) + (pair[1] if skew else -pair[1]), pair[0]
+
+    def recur_and_whiten(carry: tuple[tuple[Array, Array], Array, Array]) -> tuple[tuple[Array, Array], Array, Array]:
+        pair, stride, left = carry
+        pair = lax.fori_loop(jnp.int32(0), stride, recur, pair)
+        squares, axes = jnp.linalg.eigh(transposed_product(pair[0], pair[0]))
         whitening = axes * lax.rsqrt(jnp.maximum(squares, 1e-6 * squares[-1] + 1e-20))[None]
-        return matmul(following, whitening), matmul(pair[0], whitening)
+        # Whitening costs more than a step, and is needed only before the strongest vector drowns the others.
+        safe = stride * math.log(_MOST_GROWTH) / jnp.log(jnp.maximum(squares[-1], 2))
+        following = jnp.clip(safe.astype(jnp.int32), 1, jnp.minimum(stride + 1, left - stride))
+        return (matmul(pair[0], whitening), matmul(pair[1], whitening)), following, left - stride
 
     def run(state: _Recurrence) -> _Recurrence:
-        pair = lax.fori_loop(0, _CHEBYSHEV_STEPS, recur, state.pair)
+        begun = state.pair, jnp.int32(1), steps
+        pair = lax.while_loop(lambda carry: carry[2] > 0, recur_and_whiten, begun)[0]
         small = transposed_product(pair[0], product(pair[0]))
         values, axes = jnp.linalg.eigh(matmul(small.T, small) if skew else small)
         return _Recurrence(pair, jnp.abs(values), axes, state.runs + 1)
