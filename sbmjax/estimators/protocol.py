@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import equinox as eqx
-import jax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
@@ -13,6 +12,7 @@ from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model, require_problem
+from sbmjax.support.sharding import on_one_cpu
 from sbmjax.support.tracing import as_key, constant, is_traced
 
 DEFAULT_CAPACITY = 32
@@ -62,7 +62,7 @@ class IterativeEstimator(eqx.Module):
         require_problem(model, graph)
         problem = *constant((self, model, graph)), as_key(key)
         # On one CPU a batch runs fastest one member after another: none then waits for the slowest to converge.
-        in_turn = is_traced(problem) and jax.default_backend() == "cpu" and jax.device_count() == 1
+        in_turn = is_traced(problem) and on_one_cpu()
         return self.finish(model, graph, (sequential_vmap(run) if in_turn else run)(*problem))
 
 

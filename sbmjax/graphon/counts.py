@@ -5,8 +5,9 @@ Nishizeki, "Arboricity and subgraph listing algorithms"). Products are taken a b
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ lazy from scipy import sparse
 from sbmjax.graphon.motifs import MOTIFS
 from sbmjax.graphs.convert import as_graph
 from sbmjax.graphs.graph import require_simple
+from sbmjax.support.threads import on_all_cores
 
-_PRODUCTS_A_BATCH = 2_000_000
+_PRODUCTS_A_BATCH, _PRODUCTS_A_NODE = 2_000_000, 8
 
 
 def motif_counts(graph: Any, motifs: Iterable[str] | str | None = None) -> dict[str, int]:
@@ -70,7 +72,7 @@ class _Census:
 
     @cached_property
     def _triangles(self) -> int:
-        return sum(self._closed(self.up[rows]) for rows in _batches(self.up @ self.out_degrees.astype(float)))
+        return sum(self._in_batches(lambda rows: self._closed(self.up[rows]), self.up @ self.out_degrees.astype(float)))
 
     def _closed(self, sets: sparse.csr_array) -> int:
         """The edges inside each row's set of nodes, added up."""
@@ -80,28 +82,39 @@ class _Census:
     def _shared(self) -> tuple[np.ndarray, int]:
         """The triangles on each edge, and the 4-cliques."""
         size, (low, high) = len(self.degrees), self._ends
-        codes, triangles, cliques = low.astype(np.int64) * size + high, np.zeros(len(low), np.int64), 0
-        for edges in _batches((self.out_degrees[low] + 1.0) * (self.out_degrees[high] + 1) / 4):
+        codes, triangles, lock = low.astype(np.int64) * size + high, np.zeros(len(low), np.int64), Lock()
+
+        def cliques_on(edges: slice) -> int:
             apexes = self.up[low[edges]].multiply(self.up[high[edges]]).tocsr()
-            cliques += self._closed(apexes)
-            triangles[edges] += (found := np.diff(apexes.indptr))
-            for end in low[edges], high[edges]:
-                np.add.at(triangles, codes.searchsorted(end.astype(np.int64).repeat(found) * size + apexes.indices), 1)
-        return triangles, cliques
+            found = np.diff(apexes.indptr)
+            ends = (end[edges].astype(np.int64).repeat(found) for end in (low, high))
+            others = [codes.searchsorted(end * size + apexes.indices) for end in ends]
+            with lock:
+                triangles[edges] += found
+                np.add.at(triangles, np.concatenate(others), 1)
+            return self._closed(apexes)
+
+        cliques = self._in_batches(cliques_on, (self.out_degrees[low] + 1.0) * (self.out_degrees[high] + 1) / 4)
+        return triangles, sum(cliques)
 
     def _squares(self) -> int:
         """Each square once: from its highest node, by two paths to the opposite one."""
-        down, total = self.up.T.tocsr(), 0
+        down = self.up.T.tocsr()
         both = down + self.up
-        for rows in _batches(down @ self.degrees.astype(float)):
-            paths = (down[rows] @ both).tocoo()
-            total += _choices(paths.data[paths.coords[1] < paths.coords[0] + rows.start], 2)
-        return total
 
+        def from_tops(rows: slice) -> int:
+            paths = down[rows] @ both
+            repeated = np.flatnonzero(paths.data > 1)
+            tops = paths.indptr.searchsorted(repeated, "right") - 1 + rows.start
+            return _choices(paths.data[repeated[paths.indices[repeated] < tops]], 2)
 
-def _batches(work: np.ndarray) -> Iterator[slice]:
-    ends = np.flatnonzero(np.diff(np.cumsum(work) // _PRODUCTS_A_BATCH, append=np.inf)) + 1
-    return map(slice, [0, *ends.tolist()], ends.tolist(), strict=False)
+        return sum(self._in_batches(from_tops, down @ self.degrees.astype(float)))
+
+    def _in_batches(self, count: Callable[[slice], int], work: np.ndarray) -> list[int]:
+        # Each product also clears a few arrays as long as the nodes, which a batch must outweigh.
+        batch = max(_PRODUCTS_A_BATCH, _PRODUCTS_A_NODE * len(self.degrees))
+        ends = np.flatnonzero(np.diff(np.cumsum(work) // batch, append=np.inf)) + 1
+        return on_all_cores(count, map(slice, [0, *ends.tolist()], ends.tolist(), strict=False))
 
 
 def _choices(counts: np.ndarray, chosen: int) -> int:

@@ -11,12 +11,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, Shaped
 
-from sbmjax.support.indexing import sum_by, take
+from sbmjax.support.indexing import add_to, take
+from sbmjax.support.sharding import on_one_cpu
 from sbmjax.support.threads import on_all_cores
-from sbmjax.support.tracing import namespace
+from sbmjax.support.tracing import namespace, shareable
 
 SLOTS_PER_CHUNK = 8
-_CHUNKS_IN_CACHE = 32768
+_CHUNKS_IN_CACHE, _BYTES_IN_CACHE = 32768, 4 << 20
 
 type Weights = Shaped[Array, "slot chunk"] | None  # zero in spare slots; None stands for 1 on every edge
 
@@ -90,49 +91,51 @@ class Adjacency(eqx.Module):
         self, values: Shaped[Array, "slot chunk *item"], groups: Int[Array, "n"] | None = None
     ) -> Shaped[Array, "n *item"]:
         """Add up a value per slot, for each owner or for each group of owners."""
-        return self._total_of_slots(list(values), groups)
+        return self._add_slots(jnp.zeros((self.size, *values.shape[2:]), values.dtype), list(values), groups)
 
     def total_rows(
         self,
         table: Shaped[Array, "rows *item"],
-        index: Int[Array, "slot chunk"],
+        index: Int[Array, "slot chunk"] | None,
         groups: Int[Array, "n"] | None = None,
         weights: Weights = None,
     ) -> Shaped[Array, "n *item"]:
-        """`total(weights * table[index])`, without holding a row per slot."""
-        rows = [take(table, slot) for slot in index]
-        if weights is not None:
-            factors = weights.astype(table.dtype).reshape(*index.shape, *[1] * (table.ndim - 1))
-            rows = [row * factor for row, factor in zip(rows, factors, strict=True)]
-        return self._total_of_slots(rows, groups)
+        """`total(weights * table[index])`, without holding a row per slot. With no `index`, the neighbours' rows."""
+
+        def add(totals: Array, piece: Adjacency, index: Array | None, weights: Weights) -> Array:
+            rows = [take(table, slot) for slot in (piece.neighbors if index is None else index)]
+            by_slot = (*piece.neighbors.shape, *[1] * (table.ndim - 1))
+            if weights is not None:
+                rows = list(map(jnp.multiply, rows, weights.astype(table.dtype).reshape(by_slot), strict=True))
+            elif index is None:
+                rows = [jnp.where(edge, row, 0) for row, edge in zip(rows, piece.is_edge.reshape(by_slot), strict=True)]
+            return piece._add_slots(totals, rows, groups)
+
+        zeros = jnp.zeros((self.size, *table.shape[1:]), table.dtype)
+        return self.fold(add, zeros, index, weights, chunk_bytes=zeros.nbytes // self.size)
 
     def neighbor_sum(self, values: Shaped[Array, "n *item"], weights: Weights = None) -> Shaped[Array, "n *item"]:
         """The adjacency matrix, with these entries, times `values`."""
-        if weights is not None:
-            return self.total_rows(values, self.neighbors, weights=weights)
-        edges = self.is_edge.reshape(*self.neighbors.shape, *[1] * (values.ndim - 1))
-        rows = [jnp.where(edge, take(values, slot), 0) for slot, edge in zip(self.neighbors, edges, strict=True)]
-        return self._total_of_slots(rows, None)
+        return self.total_rows(values, None, weights=weights)
 
-    def fold[T](self, add: Callable[[T, Adjacency, Weights], T], start: T, weights: Weights, *, whole: bool) -> T:
-        """`add(start, self, weights)`; on a CPU, unless it must stay `whole`, for one piece of the chunks at a time.
+    def fold[T](self, add: Callable[..., T], start: T, *by_slot: Array | None, chunk_bytes: int) -> T:
+        """`add(start, self, *by_slot)`, whose temporaries take `chunk_bytes` a chunk; on one CPU, a piece at a time.
 
-        Temporaries with an entry for every slot of a large graph would take longer to allocate than to fill.
+        For all chunks of a large graph, they would take longer to allocate than to fill.
         """
-        pieces = math.gcd(self.num_chunks, 1 << (self.num_chunks // _CHUNKS_IN_CACHE).bit_length())
-        if whole or pieces <= 2 or jax.default_backend() != "cpu":
-            return add(start, self, weights)
+        pieces = math.gcd(self.num_chunks, 1 << (self.num_chunks * chunk_bytes // _BYTES_IN_CACHE).bit_length())
+        if pieces <= 4 or not on_one_cpu():
+            return add(start, self, *by_slot)
 
         def add_piece(number: Array, total: T) -> T:
             def cut(array: Array) -> Array:
                 return lax.dynamic_slice_in_dim(array, number * length, length, array.ndim - 1)
 
-            return add(
-                total, Adjacency(cut(self.neighbors), cut(self.owners), self.offsets), jax.tree.map(cut, weights)
-            )
+            piece = Adjacency(cut(self.neighbors), cut(self.owners), self.offsets)
+            return add(total, piece, *jax.tree.map(cut, by_slot))
 
         length = self.num_chunks // pieces
-        return lax.fori_loop(jnp.int32(0), jnp.int32(pieces), add_piece, start)
+        return lax.scan(lambda total, number: (add_piece(number, total), None), start, np.arange(pieces, dtype="i4"))[0]
 
     def reverse(self) -> Int[Array, "slot*chunk"]:
         """For each slot, flattened, the one that holds the same pair the other way round; anything for a spare one."""
@@ -163,10 +166,9 @@ class Adjacency(eqx.Module):
             xp.pad(xp.asarray(self.offsets), (0, size - self.size), mode="edge"),
         )
 
-    def _total_of_slots(self, slots: list[Array], groups: Array | None) -> Array:
+    def _add_slots(self, totals: Array, slots: list[Array], groups: Array | None) -> Array:
         # Added one by one, the slots fuse into a single loop; a reduction over their axis is several times slower.
-        owners = self.owners if groups is None else take(groups, self.owners)
-        return sum_by(owners, sum(slots[1:], slots[0]), self.size)
+        return add_to(totals, self.owners if groups is None else take(groups, self.owners), sum(slots[1:], slots[0]))
 
 
 def lay_out(by_arc: Any, owners: Any, offsets: Any, *, point_back: bool = False) -> Any:
@@ -186,7 +188,7 @@ def lay_out(by_arc: Any, owners: Any, offsets: Any, *, point_back: bool = False)
 
     if xp is not np:
         return of_chunks(slice(None))
-    laid_out = np.empty((SLOTS_PER_CHUNK, len(owners)), by_arc.dtype)
+    laid_out = shareable((SLOTS_PER_CHUNK, len(owners)), by_arc.dtype)
 
     def fill(first: int) -> None:
         laid_out[:, first : first + _CHUNKS_IN_CACHE] = of_chunks(slice(first, first + _CHUNKS_IN_CACHE))

@@ -14,7 +14,7 @@ from sbmjax.support.limits import MAX_TOTAL_COUNT, TooLargeError
 from sbmjax.support.threads import on_all_cores
 from sbmjax.support.tracing import as_array, is_traced, namespace
 
-_MANY_ARCS = 1 << 20
+_MANY_ARCS, _PAIRS_IN_CACHE = 1 << 20, 1 << 16
 
 
 def as_pairs(edges: Any) -> Any:
@@ -105,14 +105,23 @@ def mark(
 
 def _codes(pairs: np.ndarray) -> np.ndarray:
     """An integer that sorts as the pair does, for all pairs and then for all of them reversed."""
-    halves = np.empty((2, len(pairs), 2), "<i4")
-    halves[0], halves[1] = pairs[:, ::-1], pairs
-    return halves.view("<i8").ravel()
+    backward = np.ascontiguousarray(pairs, "<i4").view("<i8").ravel()
+    codes = np.empty((2, len(pairs)), "<i8")
+
+    def fill(first: int) -> None:
+        some = backward[first : first + _PAIRS_IN_CACHE]
+        codes[0, first : first + len(some)], codes[1, first : first + len(some)] = some << 32 | some >> 32, some
+
+    on_all_cores(fill, range(0, len(pairs), _PAIRS_IN_CACHE))
+    return codes.ravel()
 
 
 def _from_codes(arcs: np.ndarray, num_nodes: int) -> Adjacency:
-    offsets = arcs.searchsorted(np.arange(num_nodes + 1, dtype=np.int64) << 32)
-    return Adjacency.from_rows(offsets, arcs.astype(np.int32))
+    sources, offsets = arcs.view("<i4")[1::2], np.zeros(num_nodes + 1, np.int32)
+    if len(arcs):
+        ends = np.append(np.flatnonzero(sources[1:] != sources[:-1]) + 1, len(arcs))
+        offsets[sources[ends - 1] + 1] = ends
+    return Adjacency.from_rows(np.maximum.accumulate(offsets), arcs.astype(np.int32))
 
 
 def _sorted(codes: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from sbmjax.models.base import Kernel, Model
 from sbmjax.models.families import Poisson, count_times_log
 from sbmjax.models.priors import Blocks, Prior, as_prior
 from sbmjax.models.statistics import Assignment, Statistics, as_membership, statistics
-from sbmjax.support.indexing import sum_by
+from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.precision import inner_products, matmul
 from sbmjax.support.special import log_gamma
 from sbmjax.support.tracing import as_parameter
@@ -108,13 +108,18 @@ class DegreeCorrected(Model):
         if connectivity is None:
             raise ValueError("DegreeCorrected has unknown parameters. Give connectivity=, or use log_joint.")
         stats, degrees = statistics(graph, assignment, width), graph.side_degrees.astype(jnp.float64)
-        membership = as_membership(graph, assignment, width)
         if propensities is None:  # their maximum-likelihood values
-            propensities = degrees * matmul(membership, 1 / jnp.where(stats.degrees > 0, stats.degrees, 1))
+            shares = 1 / jnp.where(stats.degrees > 0, stats.degrees, 1)
+            propensities = degrees * (take(shares, assignment) if assignment.ndim == 1 else matmul(assignment, shares))
+        membership = as_membership(graph, assignment, width)
         sending, receiving = membership * propensities[:, :1], membership * propensities[:, -1:]
         # The expected product of two blocks' total propensities. A node is in one block at a time.
-        exposure = sending.sum(0)[:, None] * receiving.sum(0)[None] - inner_products(sending, receiving)
-        exposure += jnp.diag((sending * propensities[:, -1:]).sum(0))
+        if assignment.ndim == 1:  # and with no array of nodes by blocks
+            totals = sum_by(assignment, jnp.where(graph.node_mask[:, None], propensities, 0), width)
+            exposure = totals[:, :1] * totals[None, :, -1]
+        else:
+            exposure = sending.sum(0)[:, None] * receiving.sum(0)[None] - inner_products(sending, receiving)
+            exposure += jnp.diag((sending * propensities[:, -1:]).sum(0))
         if graph.hiding:
             exposure -= inner_products(sending, graph.adjacency.neighbor_sum(receiving, graph.hidden_sides[0]))
         by_pair = count_times_log(stats.edges, self.pair_parameters(stats, connectivity)) - connectivity * exposure

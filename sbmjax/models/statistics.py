@@ -87,12 +87,12 @@ class Counts(eqx.Module):
         adjacency = graph.adjacency
 
         def total(weights: Weights) -> Array:
-            def add(table: Array, piece: Adjacency, weights: Weights) -> Array:
-                seen = piece.at_neighbors(labels) if neighbor_labels is None else neighbor_labels
+            def add(table: Array, piece: Adjacency, weights: Weights, seen: Array | None) -> Array:
+                seen = piece.at_neighbors(labels) if seen is None else seen
                 return add_to(table, piece.at_owners(labels) * width + seen, piece.values(weights, jnp.int32))
 
-            whole = graph.mesh is not None or neighbor_labels is not None
-            return adjacency.fold(add, jnp.zeros(width * width, jnp.int32), weights, whole=whole).reshape(width, width)
+            table = jnp.zeros(width * width, jnp.int32)
+            return adjacency.fold(add, table, weights, neighbor_labels, chunk_bytes=128).reshape(width, width)
 
         sizes = sum_by(labels, graph.node_mask.astype(jnp.int32), width)
         return cls(sizes, total(graph.sides[0]), total(graph.hidden_sides[0]) if graph.hiding else None, graph.directed)

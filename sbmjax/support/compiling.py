@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sbmjax.support.threads import as_in_this_thread
 from sbmjax.support.tracing import is_compiling, is_traced
 
 SMALL = 6000  # entries in the largest argument; the edge slots of about 2,000 edges
@@ -46,9 +47,8 @@ def rehearsing(later_work: Callable[[], object] | None) -> Iterator[None]:
     if later_work is None:
         yield
         return
-    x64 = jax.enable_x64(jax.dtypes.canonicalize_dtype(float) == np.float64)  # a setting of this thread
     with ThreadPoolExecutor(1) as other_thread:
-        other_thread.submit(x64(later_work))
+        other_thread.submit(as_in_this_thread(later_work))
         yield
 
 

@@ -13,6 +13,11 @@ def all_devices() -> Mesh:
     return jax.make_mesh((jax.device_count(),), ("devices",), (AxisType.Auto,))
 
 
+def on_one_cpu() -> bool:
+    """Whether the only device is a CPU. It gains from work in turn, where others need it all at once."""
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
 def placed[T](tree: T, mesh: Mesh | None, axis: int | None = 0) -> T:
     """A pytree with its arrays cut evenly along an axis, or with None, copied to each device. No mesh, no change."""
     if mesh is None:

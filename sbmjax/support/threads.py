@@ -19,7 +19,7 @@ def on_all_cores[Item, Result](work: Callable[[Item], Result], items: Iterable[I
     if len(items := list(items)) == 1:
         return [work(items[0])]
     with ThreadPoolExecutor(os.process_cpu_count()) as threads:
-        outcomes = [threads.submit(_as_in_this_thread(partial(_finished, work, item))) for item in items]
+        outcomes = [threads.submit(as_in_this_thread(partial(_finished, work, item))) for item in items]
     return [
         work(item) if one.result() is _DECLINED else one.result() for item, one in zip(items, outcomes, strict=True)
     ]
@@ -30,7 +30,7 @@ def interruptibly[T](work: Callable[[threading.Event], T]) -> T:
     abandoned = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         return work(abandoned)
-    elsewhere, outcome = _as_in_this_thread(partial(work, abandoned)), Future[Any]()
+    elsewhere, outcome = as_in_this_thread(partial(work, abandoned)), Future[Any]()
 
     def run() -> None:
         try:
@@ -53,7 +53,7 @@ def _finished[Item, Result](work: Callable[[Item], Result], item: Item) -> Resul
     return jax.block_until_ready(work(item))
 
 
-def _as_in_this_thread(work: Callable[[], Any]) -> Callable[[], Any]:
+def as_in_this_thread(work: Callable[[], Any]) -> Callable[[], Any]:
     """JAX's context managers hold for one thread. `enable_x64` is passed on; under any other, the work is declined."""
     settings = dict(jax.config.values)
 

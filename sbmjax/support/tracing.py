@@ -1,5 +1,6 @@
 """Telling traced values, which can only be computed with, from concrete ones, which can be checked."""
 
+import math
 from types import ModuleType
 from typing import Any
 
@@ -73,6 +74,13 @@ def on_device(array: ArrayLike) -> Array:
         return jnp.asarray(array)
     with jax.ensure_compile_time_eval():
         return jax.device_put(array)
+
+
+def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """`np.empty`, aligned so that `on_device` need not copy it. Write nothing to it after that."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spare = np.empty(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def as_key(key: Any) -> PRNGKeyArray:

@@ -13,6 +13,7 @@ from sbmjax.estimators.results.distributions import pick
 from sbmjax.estimators.search.merge import merge_gains
 from sbmjax.estimators.search.tiles import tiled
 from sbmjax.models.statistics import Counts
+from sbmjax.partitions.matching import overlaps
 from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.precision import with_float
 
@@ -56,10 +57,9 @@ def _companions(
     # The first witness is any of the distinct partitions, so that rare ones have a say.
     rare = take(memory.order, (uniforms[:1] * memory.num_distinct).astype(jnp.int32))
     chosen = jnp.concatenate([rare, (uniforms[1:] * len(memory.labels)).astype(jnp.int32)])
-    witnesses = jnp.pad(take(memory.labels, chosen).astype(jnp.int32), ((0, 0), (0, graph.size - landscape.size)))
-    cells = witnesses[0] * width + witnesses[1]
-    shared = sum_by(cells, graph.node_mask.astype(jnp.float32), width**2).reshape(width, width)
+    witnesses = memory.partitions(chosen, graph.size)
+    shared = overlaps(witnesses[0], witnesses[1], graph.node_mask, (width, width)).astype(jnp.float32)
     distances = 1 - shared / jnp.maximum(shared.sum(0)[None] + shared.sum(1)[:, None] - shared, 1)
-    weights = (take(distances.ravel(), cells) ** 2 + _SETTLED) * graph.node_mask
+    weights = (take(distances.ravel(), witnesses[0] * width + witnesses[1]) ** 2 + _SETTLED) * graph.node_mask
     node = jnp.minimum(pick(weights[None], node_uniform[None])[0], graph.num_nodes - 1)
     return node, (witnesses == witnesses[:, node, None]).all(0) & graph.node_mask

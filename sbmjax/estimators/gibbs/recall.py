@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from sbmjax.estimators.gibbs.landscape import Chain, Landscape, gain
 from sbmjax.estimators.search.noise import fold, random_bits
+from sbmjax.partitions.matching import overlaps
 from sbmjax.support.indexing import sum_by, take
 
 
@@ -37,6 +38,11 @@ class Memory(NamedTuple):
             labels, digests, thresholds, jnp.argsort(repeats, dtype=jnp.int32), jnp.sum(~repeats, dtype=jnp.int32)
         )
 
+    def partitions(self, at: Int[Array, "*some"], size: int) -> Int[Array, "*some size"]:
+        """Their labels, with zeros for padded nodes."""
+        labels = take(self.labels, at).astype(jnp.int32)
+        return jnp.pad(labels, [(0, 0)] * at.ndim + [(0, size - labels.shape[-1])])
+
 
 def digest(landscape: Landscape, labels: Int[Array, "n"]) -> UInt32[Array, ""]:
     """A hash of a partition, whatever its blocks are called."""
@@ -48,17 +54,13 @@ def recall(landscape: Landscape, memory: Memory, chain: Chain, key: PRNGKeyArray
     """`memory` must not depend on `chain`."""
     graph, matches = landscape.graph, memory.digests == digest(landscape, chain.labels)
 
-    def remembered(at: Array) -> Int[Array, "n"]:
-        return jnp.pad(take(memory.labels, at).astype(jnp.int32), (0, graph.size - landscape.size))
-
     def redraw() -> Chain:
         # Two partitions may share a digest, so the labels themselves must agree.
-        twin = remembered(jnp.argmax(matches).astype(jnp.int32))
-        overlaps = sum_by(twin * landscape.width + chain.labels, graph.node_mask.astype(jnp.int32), landscape.width**2)
-        filled = overlaps.reshape(landscape.width, -1) > 0
+        twin = memory.partitions(jnp.argmax(matches).astype(jnp.int32), graph.size)
+        filled = overlaps(twin, chain.labels, graph.node_mask, (landscape.width, landscape.width)) > 0
         same = (filled.sum(0).max() == 1) & (filled.sum(1).max() == 1)
         threshold = (1 - jax.random.uniform(key, (), jnp.float32)) * memory.thresholds[-1]
-        drawn = remembered(jnp.sum(memory.thresholds[:-1] < threshold, dtype=jnp.int32))
+        drawn = memory.partitions(jnp.sum(memory.thresholds[:-1] < threshold, dtype=jnp.int32), graph.size)
         return landscape.chain(jnp.where(same & (threshold > 0), drawn, chain.labels))
 
     return lax.cond(matches.any(), redraw, lambda: chain)

@@ -16,6 +16,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
+from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.gibbs.diagnostics import Mixing, mixing
 from sbmjax.estimators.gibbs.landscape import Score, choose, gain
 from sbmjax.estimators.gibbs.recall import Memory
@@ -76,9 +77,7 @@ def advance(state: GibbsState, key: PRNGKeyArray, sweeps: Int[Array, ""]) -> Gib
         walks = _stacked(on_all_cores(partial(_one_chain, state, key, sweeps), numbers))
     clock, ending = _tick(state, sweeps)
     state = replace(state, walks=walks, clock=clock)
-    if is_traced(ending):
-        return lax.cond(ending, _end_epoch, lambda state: state, state)
-    return _end_epoch(state) if ending else state
+    return Driver().when(ending, _end_epoch, state)
 
 
 @jax.jit

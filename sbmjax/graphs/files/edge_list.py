@@ -86,7 +86,7 @@ def _read_table(data: bytes, file: Path | None, layout: Layout, ends: tuple[int,
                 )
         except pd.errors.ParserError as error:
             raise ValueError(
-                f"The rows are damaged or differ in length, counting from line {layout.first_line + 1}: "
+                f"The rows are damaged or differ in length, counting from line {1 if file else layout.first_line + 1}: "
                 f"{str(error).strip()}. Give every row the same columns, and quote names that hold the separator."
             ) from None
         return cells.iloc[:, : layout.width]
