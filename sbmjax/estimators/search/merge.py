@@ -12,11 +12,12 @@ from sbmjax.estimators.search.tiles import tile_of, tiles_in_use
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model
 from sbmjax.models.statistics import Counts, Statistics
-from sbmjax.support.indexing import take
+from sbmjax.support.indexing import sum_by, take
 from sbmjax.support.precision import matmul, with_float
 from sbmjax.support.special import hot_loop
 
 _PARTNERS = 4  # merges scored exactly, for each block
+_MOST_SUITORS = 24
 # Gains go stale as other blocks merge, so one call merges a share of the blocks, and a few more if the gain is clear.
 _QUOTA_SHARE, _LEAST_QUOTA = 0.15, 3
 _CLEAR_GAIN, _CLEAR_QUOTA = 100.0, 8
@@ -99,7 +100,11 @@ def _likely_partners(model: Model, counts: Counts) -> Int[Array, "k partners"]:
     distances = norms[:, None] + norms[None] - 2 * matmul(roots, roots.T)
     losses = distances * exposure[:, None] * exposure[None] / (exposure[:, None] + exposure[None])
     others = (counts.sizes > 0)[None] & ~jnp.eye(len(rates), dtype=bool)
-    return lax.top_k(jnp.where(others, -losses, -jnp.inf), _PARTNERS)[1]
+    nearest = lax.top_k(jnp.where(others, -losses, -jnp.inf), _PARTNERS)[1]
+    # Blocks that are all alike name the same few, and a call could make only that many merges. Any partner suits them.
+    suitors = sum_by(nearest[:, -1], (counts.sizes > 0).astype(jnp.int32), len(rates))
+    beside = jnp.arange(len(rates), dtype=jnp.int32) ^ 1
+    return nearest.at[:, -1].set(jnp.where(take(suitors, nearest[:, -1]) > _MOST_SUITORS, beside, nearest[:, -1]))
 
 
 def _score_and_gains(
