@@ -3,7 +3,8 @@
 python benchmarks/everything.py [--nodes 100 10000 ...] [--shapes ...] [--calls REGEX]
 
 A cell has the seconds of the first call and of a later one, and the memory that the later one adds at its peak. Each
-graph has a process of its own, and a first call includes whatever no earlier row of that graph has compiled.
+graph has a process of its own, and a first call includes whatever no earlier row of that graph has compiled. A slow
+call is made once: its later time, marked ~, is the first less compilation.
 """
 
 import argparse
@@ -25,13 +26,18 @@ import workloads
 from report import gigabytes, reset_peak, row, seconds, table, timed
 
 import sbmjax as sbm
+from sbmjax.support.compiling import timing_compilation
 
 KEY = jax.random.key(0)
 MODELS = [sbm.BlockModel(), sbm.PlantedPartition(), sbm.DegreeCorrected()]
+SLOW, LARGE = 15, 1_000_000  # seconds of computing, and nodes
 
 
 def calls(edges, size, shape, file):
-    """Off the planted graph, only the calls whose work depends on the graph's shape, and with one model."""
+    """Off the planted graph, only the calls whose work depends on the graph's shape, and with one model.
+
+    If it is also large, only the estimator that the others start from.
+    """
     graph, labels, usual = sbm.Graph.from_edges(edges, size), np.arange(size) % 8, shape == "planted"
     logits, pairs = jax.random.normal(KEY, (size, 8)), edges[:: max(1, len(edges) // 1000)]
     yield "Graph.from_edges", lambda: sbm.Graph.from_edges(edges, size)
@@ -44,7 +50,7 @@ def calls(edges, size, shape, file):
     ]
     for model in MODELS if usual else MODELS[2:]:
         name = type(model).__name__
-        for estimator in estimators:
+        for estimator in estimators if usual or size < LARGE else estimators[:1]:
             yield f"fit, {name}, {type(estimator).__name__}", partial(sbm.fit, model, graph, estimator, key=KEY)
         if size == 100:
             yield f"fit, {name}, Exact, 10 nodes", partial(sbm.fit, model, nx.path_graph(10), sbm.Exact(), key=KEY)
@@ -58,6 +64,8 @@ def calls(edges, size, shape, file):
     pd.DataFrame(edges, columns=["source", "target"]).to_csv(file, index=False)
     posterior = cache(partial(sbm.fit, MODELS[0], graph, key=KEY))
     planted = sbm.PlantedPartition(min(56 / size, 1), 8 / size, sbm.SizeWindow(4))
+    yield "Graph.neighbor_sum", partial(jax.jit(sbm.Graph.neighbor_sum), graph, logits)
+    yield "the same sum by SciPy", partial(graph.to_scipy().astype(np.float32).dot, np.array(logits))
     yield "read_graph", partial(sbm.read_graph, file)
     yield "as_graph, SciPy", partial(sbm.as_graph, graph.to_scipy())
     yield "Graph.hide", partial(graph.hide, pairs)
@@ -85,42 +93,57 @@ def calls(edges, size, shape, file):
 
 
 def measure(shape, size, chosen):
-    """Prints a JSON line for each call: its name, then its first and later seconds and the later one's gigabytes."""
+    """Prints a JSON line for each call: its name, then its `figures` unless it was refused."""
     edges = workloads.SHAPES[shape](size)
     with warnings.catch_warnings(action="ignore"), tempfile.NamedTemporaryFile(suffix=".csv") as file:
         for name, call in calls(edges, size, shape, file.name):
             if re.search(chosen, name):
                 try:
-                    first = timed(call)[0]
-                    ctypes.CDLL(None).malloc_trim(0)  # or the later call would reuse memory unseen
-                    reset_peak()
-                    before, later = gigabytes("VmRSS"), timed(call)[0]
-                    later = min(later, seconds(call, 1)) if later < 0.5 else later
-                    print(json.dumps([name, first, later, gigabytes() - before]), flush=True)
+                    print(json.dumps([name, *figures(call)]), flush=True)
                 except sbm.TooLargeError:
                     print(json.dumps([name]), flush=True)
 
 
+def figures(call):
+    """The first and later seconds, the gigabytes, and whether there was only one call."""
+    with timing_compilation() as compiling:
+        first, added = seconds_and_gigabytes(call)
+    if first - compiling() > SLOW:
+        return first, first - compiling(), added, True
+    later, added = seconds_and_gigabytes(call)
+    return first, min(later, seconds(call, 2)) if later < 1 else later, added, False
+
+
+def seconds_and_gigabytes(call):
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse memory unseen
+    reset_peak()
+    before = gigabytes("VmRSS")
+    return timed(call)[0], gigabytes() - before
+
+
 def tabulate(options):
-    sizes = sorted(options.nodes)
-    table("call", "graph", *(f"{size:,} nodes" for size in sizes), "growth")
+    table("call", "graph", *(f"{size:,} nodes" for size in sorted(options.nodes)), "growth")
     for shape in options.shapes:
-        results = defaultdict(dict)
+        sizes, results = [size for size in sorted(options.nodes) if applies(shape, size)], defaultdict(dict)
         for size in sizes:
-            if size <= 10_000 if shape == "dense" else size >= 10_000 or shape == "planted":
-                chosen = ["--nodes", str(size), "--shapes", shape, "--calls", options.calls]
-                lines = subprocess.check_output([sys.executable, __file__, "--child", *chosen]).splitlines()
-                for name, *figures in map(json.loads, lines):
-                    results[name][size] = figures
+            chosen = ["--nodes", str(size), "--shapes", shape, "--calls", options.calls]
+            lines = subprocess.check_output([sys.executable, __file__, "--child", *chosen]).splitlines()
+            for name, *found in map(json.loads, lines):
+                results[name][size] = found
         for name, by_size in results.items():
-            row(name, shape, *(cell(by_size.get(size)) for size in sizes), growth(by_size, sizes[-1]))
+            row(name, shape, *(cell(by_size.get(size)) for size in sorted(options.nodes)), growth(by_size, sizes[-1]))
 
 
-def cell(figures):
-    if not figures:
-        return "" if figures is None else "too large"
-    first, later = (f"{value:.0f}" if value > 10 else f"{value:.2g}" for value in figures[:2])
-    return f"{first} / {later} s, {figures[2]:.2f} GB"
+def applies(shape, size):
+    """A dense graph must be small. Growth is measured on the planted graph, whose blocks stay the same."""
+    return shape == "planted" or size == 10_000 or (size >= LARGE and shape != "dense")
+
+
+def cell(found):
+    if not found:
+        return "" if found is None else "too large"
+    first, later = (f"{value:.0f}" if value > 10 else f"{value:.2g}" for value in found[:2])
+    return f"{first} / {'~' * found[3]}{later} s, {found[2]:.2f} GB"
 
 
 def growth(by_size, size):

@@ -107,7 +107,10 @@ def test_fits_from_two_threads_give_the_results_they_give_alone():
         assert all(map(np.array_equal, alone, threads.map(fit, range(12)), strict=True))
 
 
-def test_ctrl_c_is_answered_while_work_goes_on_and_then_stops_it():
+def test_ctrl_c_is_answered_while_work_goes_on_and_then_stops_it(request):
+    # A shell starts background jobs with the signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     released, seen = threading.Event(), Future()
 
     def work(abandoned):

@@ -127,15 +127,15 @@ class Adjacency(eqx.Module):
         if pieces <= 4 or not on_one_cpu():
             return add(start, self, *by_slot)
 
-        def add_piece(number: Array, total: T) -> T:
+        def add_piece(total: T, number: Array) -> tuple[T, None]:
             def cut(array: Array) -> Array:
                 return lax.dynamic_slice_in_dim(array, number * length, length, array.ndim - 1)
 
             piece = Adjacency(cut(self.neighbors), cut(self.owners), self.offsets)
-            return add(total, piece, *jax.tree.map(cut, by_slot))
+            return add(total, piece, *jax.tree.map(cut, by_slot)), None
 
         length = self.num_chunks // pieces
-        return lax.scan(lambda total, number: (add_piece(number, total), None), start, np.arange(pieces, dtype="i4"))[0]
+        return lax.scan(add_piece, start, lax.iota("int32", pieces))[0]
 
     def reverse(self) -> Int[Array, "slot*chunk"]:
         """For each slot, flattened, the one that holds the same pair the other way round; anything for a spare one."""

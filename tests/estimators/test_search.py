@@ -28,6 +28,13 @@ def test_score_and_merge_gains_are_exact(name, float64):
         assert gains[block, column] == pytest.approx(score(np.where(labels == block, partner, labels)) - score(labels))
 
 
+def test_many_alike_blocks_merge_in_one_call():
+    graph = sbm.as_graph(nx.caveman_graph(255, 3))
+    model, counts = sbm.DegreeCorrected().tabulated(256), Counts.of(graph, np.arange(765, dtype=np.int32) // 3, 256)
+    merges = jax.jit(merge.merge)(model, graph, counts, np.int32(256))
+    assert merges.made == int(0.15 * 255)
+
+
 def test_shuffled_indices_can_be_recovered():
     index, seed = jax.numpy.arange(100_000, dtype="int32") * 997, np.uint32(12345)
     assert np.array_equal(noise.unshuffled(seed, noise.shuffled(seed, index)), index)

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import zipfile
 from compression import zstd
 
@@ -241,5 +242,7 @@ def test_a_file_that_is_read_on_several_cores_gives_the_same_graph_and_errors(re
     assert (read(top + "".join(rows)).to_scipy() != sbm.Graph.from_edges(edges).to_scipy()).nnz == 0
     # The file is cut into pieces, one of which must begin after the long row.
     rows[300_000] = " " * 5_000_000 + "1,2\n3,4,5\n"
-    with pytest.raises(ValueError, match="differ in length"):
+    with pytest.raises(ValueError, match="differ in length") as refusal:
         read(top + "".join(rows))
+    first, offset = map(int, re.findall(r"line (\d+)", str(refusal.value)))
+    assert first + offset - 1 == top.count("\n") + 300_002

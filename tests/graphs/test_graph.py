@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import sbmjax as sbm
+from sbmjax.graphs import adjacency
+from sbmjax.models.statistics import Counts
+from sbmjax.support.sharding import on_one_cpu
 from tests.oracles import BRIDGE, edge_set, named_edges
 
 MATRIX = nx.to_numpy_array(nx.Graph(BRIDGE), nodelist=range(6))
@@ -36,6 +39,20 @@ def test_neighbor_sum_matches_scipy(size):
     graph, values = sbm.Graph.from_edges(pairs, size), rng.integers(-9, 9, (size, 3)).astype(np.float32)
     assert np.array_equal(jax.jit(sbm.Graph.neighbor_sum)(graph, values), (matrix + matrix.T) @ values)
     assert np.array_equal(graph.neighbor_sum(jnp.ones(size)), graph.degrees)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_sums_and_counts_taken_in_pieces_are_whole(directed, monkeypatch):
+    monkeypatch.setattr(adjacency, "_BYTES_IN_CACHE", 256)
+    rng = np.random.default_rng(0)
+    graph = sbm.Graph.from_edges(rng.integers(203, size=(2000, 2)), directed=directed)
+    matrix, values = graph.to_scipy(), rng.integers(-9, 9, (2, 203, 3)).astype(np.float32)
+    assert "scan" in str(jax.make_jaxpr(graph.neighbor_sum)(values[0])) or not on_one_cpu()
+    assert np.array_equal(jax.vmap(graph.neighbor_sum)(values), [matrix @ one for one in values])
+    assert np.array_equal(jax.vjp(graph.neighbor_sum, values[0])[1](values[1])[0], matrix.T @ values[1])
+    labels = rng.integers(3, size=203, dtype=np.int32)
+    for seen in None, graph.adjacency.at_neighbors(labels):
+        assert np.array_equal(Counts.of(graph, labels, 3, seen).arcs, np.eye(3)[labels].T @ matrix @ np.eye(3)[labels])
 
 
 @pytest.mark.parametrize(

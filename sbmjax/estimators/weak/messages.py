@@ -5,7 +5,7 @@ believe without that neighbour (Decelle, Krzakala, Moore and Zdeborova, "Asympto
 model for modular networks and its algorithmic applications"). Pairs with no edge act through the block totals.
 """
 
-from functools import partial
+from functools import partial, reduce
 
 import equinox as eqx
 import jax
@@ -150,7 +150,7 @@ class _SimpleEdges:
         odds = lax.optimization_barrier(jnp.where(is_edge, beliefs / self.factors, _TINY))  # computed once
         arcs = jnp.exp(self.table) * transposed_product(odds.reshape(self.heard.shape), self.heard)
         # A reduction over a very short axis is several times slower than adding its entries.
-        totals = sum(jnp.unstack(odds, axis=-1)) if odds.shape[-1] <= 4 else odds.sum(-1)
+        totals = reduce(jnp.add, jnp.unstack(odds, axis=-1)) if odds.shape[-1] <= 4 else odds.sum(-1)
         return odds / totals[..., None], arcs, (arcs * self.table).sum()
 
 
