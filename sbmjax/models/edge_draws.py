@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from sbmjax.graphs.adjacency import round_up
 from sbmjax.support.indexing import take
@@ -60,7 +60,7 @@ def draw_every_pair(
     max_edges: int | None,
     directed: bool,
 ) -> Drawn:
-    """Link each pair i < j, or if directed i != j, with probability `chance(i, j)`, which takes arrays."""
+    """Link each pair i < j, or if directed i != j, with probability `chance(i, j)`, given a column and a row."""
     if num_nodes > MAX_NODES_PAIRWISE:
         raise TooLargeError(
             f"{num_nodes:,} nodes is too large a graph to draw pair by pair; the limit is {MAX_NODES_PAIRWISE:,}. "
@@ -69,13 +69,8 @@ def draw_every_pair(
     nodes = jnp.arange(num_nodes, dtype=jnp.int32)
 
     def rows(some: Array) -> tuple[Array, Array]:
-        i, j = jnp.broadcast_arrays(some[:, None], nodes[None])
-        chances = jnp.broadcast_to(jnp.asarray(chance(i, j), float), i.shape)
-        bits = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), (num_nodes,), jnp.uint32))(some)
-        # All 32 bits are used: a float32 uniform cannot honour a probability below 1e-7.
-        linked = (bits.astype(chances.dtype) < chances * 2.0**32) | (chances >= 1)
-        drawn = i != j if directed else i < j
-        return linked & drawn, jnp.all(~drawn | ((chances >= 0) & (chances <= 1)))
+        chances = jnp.asarray(chance(some[:, None], nodes[None]), float)  # not compiled, since it may call NumPy
+        return _draw_rows(chances, some, nodes, key, directed)
 
     if is_traced(key, rows(nodes[:1])):
         require_memory(20 * num_nodes**2, f"Drawing all pairs of {num_nodes:,} nodes at once", "Call it outside jit.")
@@ -87,10 +82,23 @@ def draw_every_pair(
         linked, valid = rows(nodes[first : first + step])
         if not valid:
             raise ValueError("w must give probabilities, in [0, 1] and not NaN. Scale or clip it.")
-        found.append((np.argwhere(linked) + np.array([first, 0])).astype(np.int32))
+        found.append(np.stack(np.divmod(np.flatnonzero(linked) + first * num_nodes, num_nodes), 1).astype(np.int32))
         count += len(found[-1])
         require_graph_size(num_nodes, count if first else count * (num_nodes / step / (2 - directed)))
     return Drawn(np.concatenate(found), Status.OK)  # type: ignore[arg-type]
+
+
+@partial(jax.jit, static_argnames="directed")
+def _draw_rows(
+    chances: Float[Array, "..."], some: Int[Array, "r"], nodes: Int[Array, "n"], key: PRNGKeyArray, directed: bool
+) -> tuple[Bool[Array, "r n"], Bool[Array, ""]]:
+    """The edges from `some` nodes, and whether their chances are probabilities."""
+    chances = jnp.broadcast_to(chances, (len(some), len(nodes)))
+    bits = jax.vmap(lambda row: jax.random.bits(jax.random.fold_in(key, row), nodes.shape, jnp.uint32))(some)
+    # All 32 bits are used: a float32 uniform cannot honour a probability below 1e-7.
+    linked = (bits.astype(chances.dtype) < chances * 2.0**32) | (chances >= 1)
+    drawn = some[:, None] != nodes[None] if directed else some[:, None] < nodes[None]
+    return linked & drawn, jnp.all(~drawn | ((chances >= 0) & (chances <= 1)))
 
 
 def _required(max_edges: int | None) -> int:

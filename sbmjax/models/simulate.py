@@ -88,8 +88,11 @@ def w_graph(
     n = _require_options(n, max_edges)
     position_key, edge_key = jax.random.split(as_key(key))
     positions = jax.random.uniform(position_key, (n,))
-    drawn = draw_every_pair(n, lambda i, j: w(positions[i], positions[j]), edge_key, max_edges, directed)
-    return _graph(drawn, n, max_edges, directed), positions
+
+    def chance(i: Array, j: Array) -> ArrayLike:
+        return w(*jnp.broadcast_arrays(positions[i], positions[j]))
+
+    return _graph(draw_every_pair(n, chance, edge_key, max_edges, directed), n, max_edges, directed), positions
 
 
 def from_prior(
