@@ -8,6 +8,7 @@ NETWORKS has a folder per real network, with its edges in `edges.tsv` and the fi
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -210,16 +211,15 @@ def _update_rate(model, graph, estimator):
 def batch(options):
     graphs = [workloads.planted(100, 2 + 2 * (seed % 2), 12, 4, seed)[0] for seed in range(1000)]
     padded = [np.pad(edges, ((0, max(map(len, graphs)) - len(edges)), (0, 0))) for edges in graphs]
-    theirs = Problem(np.array(padded), 100, options).peer("fit-each", 0, OMP_NUM_THREADS="1")
-    fit = jax.jit(jax.vmap(lambda graph, key: sbm.Variational(8).fit(sbm.BlockModel(), graph, key=key).num_blocks))
-    arguments = sbm.Graph.stack([sbm.Graph.from_edges(edges, 100) for edges in graphs]), jax.random.split(KEY, 1000)
-    seconds, found = timed(partial(fit.lower(*arguments).compile(), *arguments))
-    table("1,000 graphs of 100 nodes", "seconds", "true number of blocks")
-    for name, taken, counts in (
-        ("graph-tool, in a loop", theirs["seconds"], theirs["blocks"]),
-        ("sbmjax, under `vmap`", seconds, found),
-    ):
-        row(name, f"{taken:.1f}", f"{np.mean(np.array(counts) == np.tile([2, 4], 500)):.1%}")
+    problem = Problem(np.array(padded), 100, options)
+    results = {"graph-tool, in a loop": (theirs := problem.peer("fit-each", 0, OMP_NUM_THREADS="1"))}
+    for name, devices in ("sbmjax, under `vmap`", 1), ("the same, with a device for each core", os.process_cpu_count()):
+        worker = sys.executable, HERE / "batch_worker.py", problem.file
+        results[name] = json.loads(run(*worker, JAX_NUM_CPU_DEVICES=str(math.gcd(devices, len(graphs)))))
+    table("1,000 graphs of 100 nodes", "seconds", "ratio", "true number of blocks")
+    for name, result in results.items():
+        right = np.mean(np.array(result["blocks"]) == np.tile([2, 4], 500))
+        row(name, f"{result['seconds']:.1f}", f"{theirs['seconds'] / result['seconds']:.1f}x", f"{right:.1%}")
 
 
 def first_fit(options):

@@ -58,6 +58,20 @@ def test_one_graph_on_four_devices():
     finish(start(FOUR_DEVICES + PROBLEM + ONE_GRAPH + MARKED))
 
 
+def test_each_device_works_through_its_share_of_a_batch_in_turn():
+    program = """
+import jax, numpy as np
+from sbmjax.support.sharding import all_devices, in_turn, placed
+halved = in_turn(lambda value, limit: jax.lax.while_loop(lambda now: now > limit, lambda now: now // 2, value))
+batched, values = jax.jit(jax.vmap(halved, (0, None))), np.arange(8) * 5
+for given in values, placed(values, all_devices()):
+    assert batched(given, 9).tolist() == [0, 5, 5, 7, 5, 6, 7, 8]
+assert batched(given, 9).addressable_shards[0].data.shape == (2,)
+assert "all-gather" not in batched.lower(given, 9).compile().as_text()
+"""
+    finish(start(FOUR_DEVICES + program))
+
+
 @pytest.mark.exhaustive
 def test_memberships_batches_and_replicates_on_four_devices():
     batch = """
@@ -70,6 +84,8 @@ evidence = jax.jit(jax.vmap(lambda graph: sbm.Exact().fit(planted, graph).log_ev
 assert len((found := evidence(sbm.shard(stack))).sharding.device_set) == 4
 np.testing.assert_allclose(found, evidence(stack), 1e-6)
 assert sbm.theory.verify(planted, sbm.Exact(), 8, replicates=50, key=key).holds
+bounds = jax.jit(jax.vmap(lambda graph: sbm.Variational(4).fit(model, graph, key=key).log_evidence))
+np.testing.assert_allclose(bounds(sbm.shard(stack)), bounds(stack), 1e-6)
 """
     finish(start(FOUR_DEVICES + PROBLEM + ONE_GRAPH + batch))
 

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import equinox as eqx
-from jax.custom_batching import sequential_vmap
+import jax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from sbmjax.estimators.driver import Driver
 from sbmjax.estimators.results.posterior import Posterior
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Model, require_problem
-from sbmjax.support.sharding import on_one_cpu
+from sbmjax.support.sharding import in_turn
 from sbmjax.support.tracing import as_key, constant, is_traced
 
 DEFAULT_CAPACITY = 32
@@ -61,9 +61,11 @@ class IterativeEstimator(eqx.Module):
 
         require_problem(model, graph)
         problem = *constant((self, model, graph)), as_key(key)
-        # On one CPU a batch runs fastest one member after another: none then waits for the slowest to converge.
-        in_turn = is_traced(problem) and on_one_cpu()
-        return self.finish(model, graph, (sequential_vmap(run) if in_turn else run)(*problem))
+        # On a CPU a batch runs fastest one member after another: none then waits for the slowest to converge.
+        spread = graph.mesh is not None or getattr(self, "mesh", None) is not None  # the one fit uses all devices
+        if is_traced(problem) and jax.default_backend() == "cpu" and not spread:
+            run = in_turn(run)
+        return self.finish(model, graph, run(*problem))
 
 
 def fixed_width(capacity: int | None, model: Model, graph: Graph, *, components: bool = True) -> int:

@@ -1,9 +1,12 @@
 """Spreading work over devices. The compiler does the rest: sharded inputs go through the same code as whole ones."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import equinox as eqx
 import jax
+from jax.custom_batching import custom_vmap
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from sbmjax.support.tracing import is_traced
@@ -14,8 +17,30 @@ def all_devices() -> Mesh:
 
 
 def on_one_cpu() -> bool:
-    """Whether the only device is a CPU. It gains from work in turn, where others need it all at once."""
-    return jax.default_backend() == "cpu" and jax.device_count() == 1
+    """Whether the code being traced runs on one CPU, which gains from work in turn where others need it all at once."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return jax.default_backend() == "cpu" and (jax.device_count() == 1 or (not mesh.empty and mesh.are_all_axes_manual))
+
+
+def in_turn[Result](function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function`, which `vmap` applies to one member of a batch after another, on each device that holds some."""
+    single = custom_vmap(function)
+
+    @single.def_vmap
+    def over_batch(size: int, batched: list[Any], *arguments: Any) -> tuple[Result, Any]:
+        def each(members: Any, common: Any) -> Result:
+            return jax.lax.map(lambda member: single(*eqx.combine(member, common)), members)
+
+        members, common = eqx.partition(list(arguments), batched)
+        meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(members))
+        mesh = next((mesh for mesh in meshes if mesh.size > 1 and mesh.are_all_axes_auto), None)
+        if mesh is not None and size % mesh.size == 0:
+            cut = PartitionSpec(mesh.axis_names)
+            each = jax.shard_map(each, mesh=mesh, in_specs=(cut, PartitionSpec()), out_specs=cut, check_vma=False)
+        results = each(members, common)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return single
 
 
 def placed[T](tree: T, mesh: Mesh | None, axis: int | None = 0) -> T:
