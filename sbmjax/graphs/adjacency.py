@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Int, Shaped
 
 from sbmjax.support.indexing import add_to, take
 from sbmjax.support.sharding import on_one_cpu
-from sbmjax.support.threads import on_all_cores
+from sbmjax.support.threads import in_pieces
 from sbmjax.support.tracing import namespace, shareable
 
 SLOTS_PER_CHUNK = 8
@@ -189,11 +189,7 @@ def lay_out(by_arc: Any, owners: Any, offsets: Any, *, point_back: bool = False)
     if xp is not np:
         return of_chunks(slice(None))
     laid_out = shareable((SLOTS_PER_CHUNK, len(owners)), by_arc.dtype)
-
-    def fill(first: int) -> None:
-        laid_out[:, first : first + _CHUNKS_IN_CACHE] = of_chunks(slice(first, first + _CHUNKS_IN_CACHE))
-
-    on_all_cores(fill, range(0, len(owners), _CHUNKS_IN_CACHE))
+    in_pieces(lambda some: np.copyto(laid_out[:, some], of_chunks(some), "unsafe"), len(owners), _CHUNKS_IN_CACHE)
     return laid_out
 
 

@@ -11,10 +11,10 @@ from sbmjax.graphs.adjacency import Adjacency, lay_out, most_chunks
 from sbmjax.graphs.marks import Marks
 from sbmjax.graphs.source import counted
 from sbmjax.support.limits import MAX_TOTAL_COUNT, TooLargeError
-from sbmjax.support.threads import on_all_cores
+from sbmjax.support.threads import in_pieces, on_all_cores
 from sbmjax.support.tracing import as_array, is_traced, namespace
 
-_MANY_ARCS, _PAIRS_IN_CACHE = 1 << 20, 1 << 16
+_MANY_ARCS, _PAIRS_IN_CACHE = 1 << 20, 1 << 17
 
 
 def as_pairs(edges: Any) -> Any:
@@ -108,20 +108,24 @@ def _codes(pairs: np.ndarray) -> np.ndarray:
     backward = np.ascontiguousarray(pairs, "<i4").view("<i8").ravel()
     codes = np.empty((2, len(pairs)), "<i8")
 
-    def fill(first: int) -> None:
-        some = backward[first : first + _PAIRS_IN_CACHE]
-        codes[0, first : first + len(some)], codes[1, first : first + len(some)] = some << 32 | some >> 32, some
+    def fill(some: slice) -> None:
+        codes[0, some], codes[1, some] = backward[some] << 32 | backward[some] >> 32, backward[some]
 
-    on_all_cores(fill, range(0, len(pairs), _PAIRS_IN_CACHE))
+    in_pieces(fill, len(pairs), _PAIRS_IN_CACHE)
     return codes.ravel()
 
 
 def _from_codes(arcs: np.ndarray, num_nodes: int) -> Adjacency:
-    sources, offsets = arcs.view("<i4")[1::2], np.zeros(num_nodes + 1, np.int32)
-    if len(arcs):
-        ends = np.append(np.flatnonzero(sources[1:] != sources[:-1]) + 1, len(arcs))
-        offsets[sources[ends - 1] + 1] = ends
-    return Adjacency.from_rows(np.maximum.accumulate(offsets), arcs.astype(np.int32))
+    targets, offsets = np.empty(len(arcs), np.int32), np.zeros(num_nodes + 1, np.int32)
+
+    def fill(some: slice) -> None:
+        targets[some], sources = arcs[some], arcs[some.start : some.stop + 1] >> 32
+        lasts = np.flatnonzero(sources[1:] != sources[:-1])
+        offsets[sources[lasts] + 1] = lasts + some.start + 1
+
+    in_pieces(fill, len(arcs), _PAIRS_IN_CACHE)
+    offsets[(arcs[-1:] >> 32) + 1] = len(arcs)
+    return Adjacency.from_rows(np.maximum.accumulate(offsets), targets)
 
 
 def _sorted(codes: np.ndarray) -> np.ndarray:

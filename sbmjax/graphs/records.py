@@ -9,10 +9,12 @@ import numpy as np
 lazy import pandas as pd
 
 from sbmjax.graphs.graph import Graph
+from sbmjax.support.threads import in_pieces
 
 type Weight = bool | str | None
 
 WEIGHT_NAMES = ("weight", "weights", "value", "count", "counts")
+_ROWS_IN_CACHE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,13 @@ def number_nodes(sources: Any, targets: Any) -> tuple[np.ndarray, Sequence[Hasha
     if len(sources) and all(side.dtype.kind in "iu" and side.min() >= 0 for side in sides):
         highest = int(max(side.max() for side in sides))
         if highest < min(8 * len(sources), 2**31):  # ids that are nearly positions need no hashing
-            pairs, present = np.stack(sides, 1, dtype=np.int32, casting="unsafe"), np.zeros(highest + 1, bool)
-            present[sides[0]] = present[sides[1]] = True
+            pairs, present = np.empty((len(sources), 2), np.int32), np.zeros(highest + 1, bool)
+
+            def fill(some: slice) -> None:
+                for end, side in enumerate(sides):
+                    pairs[some, end], present[side[some]] = side[some], True
+
+            in_pieces(fill, len(pairs), _ROWS_IN_CACHE)
             if present.all():
                 return pairs, range(len(present))
             return (np.cumsum(present, dtype=np.int32) - 1)[pairs], tuple(np.flatnonzero(present).tolist())

@@ -25,6 +25,15 @@ def on_all_cores[Item, Result](work: Callable[[Item], Result], items: Iterable[I
     ]
 
 
+def in_pieces[Result](work: Callable[[slice], Result], length: int, piece: int) -> list[Result]:
+    """NumPy's `work` on each piece of a range, on all cores. Its temporaries are then small enough for the cache."""
+    pieces = [slice(first, min(first + piece, length)) for first in range(0, length, piece)]
+    if len(pieces) < 2:
+        return list(map(work, pieces))
+    with ThreadPoolExecutor(os.process_cpu_count()) as threads:
+        return list(threads.map(work, pieces))
+
+
 def interruptibly[T](work: Callable[[threading.Event], T]) -> T:
     """Run `work` in another thread, and wait. On Ctrl-C its event is set, and it should stop when it next can."""
     abandoned = threading.Event()

@@ -12,6 +12,7 @@ lazy import pandas as pd
 from sbmjax.graphs.files.layout import COMMENT, MARK, MISSING, Layout, find_layout, header_error
 from sbmjax.graphs.records import EdgeRecords
 from sbmjax.graphs.tables import default_ends, ends_in_doubt, records_from_table
+from sbmjax.support.threads import in_pieces
 
 type Column = int | str
 
@@ -19,7 +20,7 @@ _MOST_UNNAMED_COLUMNS = 4  # two nodes, a weight and a time
 _MOSTLY_NUMBERS = 0.75
 _COLUMN_REMEDY = "Name the two columns of nodes with source= and target=, by position from 0."
 _ATTRIBUTES = re.compile(rb" \{(?:.*'weight': ([^,}]+))?.*\}$", re.MULTILINE)
-_SCANNED_BYTES, _LARGE_BYTES = 1 << 18, 1 << 20
+_SCANNED_BYTES, _LARGE_BYTES = 1 << 19, 1 << 20
 
 
 def read_edge_list(
@@ -120,16 +121,14 @@ def _read_table(data: bytes, file: Path | None, layout: Layout, ends: tuple[int,
 def _has_leading_zero(data: bytes | memoryview) -> bool:
     """Whether a field may begin like 007, and so must stay text. A regular expression takes longer than the parse."""
     codes = np.frombuffer(data, np.uint8)
-    for start in range(0, len(codes), _SCANNED_BYTES):
-        piece = (
-            codes[start - 1 : start + _SCANNED_BYTES + 1]
-            if start
-            else np.append(np.uint8(0), codes[: _SCANNED_BYTES + 1])
-        )
+
+    def within(some: slice) -> bool:
+        piece = codes[max(some.start - 1, 0) : some.stop + 1]
+        piece = piece if some.start else np.append(np.uint8(0), piece)
         digit = piece - ord("0") < 10
-        if np.any((piece[1:-1] == ord("0")) & digit[2:] & ~digit[:-2] & (piece[:-2] != ord("."))):
-            return True
-    return False
+        return bool(np.any((piece[1:-1] == ord("0")) & digit[2:] & ~digit[:-2] & (piece[:-2] != ord("."))))
+
+    return any(in_pieces(within, len(codes), _SCANNED_BYTES))
 
 
 def _require_first_row_is_edge(table: pd.DataFrame, layout: Layout, ends: tuple[int, int]) -> None:
