@@ -100,7 +100,8 @@ def _likely_partners(model: Model, counts: Counts) -> Int[Array, "k partners"]:
     distances = norms[:, None] + norms[None] - 2 * matmul(roots, roots.T)
     losses = distances * exposure[:, None] * exposure[None] / (exposure[:, None] + exposure[None])
     others = (counts.sizes > 0)[None] & ~jnp.eye(len(rates), dtype=bool)
-    nearest = lax.top_k(jnp.where(others, -losses, -jnp.inf), _PARTNERS)[1]
+    # Without the barrier, the slices below would hide `top_k` from XLA's rewriter, and every row would be sorted.
+    nearest = lax.optimization_barrier(lax.top_k(jnp.where(others, -losses, -jnp.inf), _PARTNERS)[1])
     # Blocks that are all alike name the same few, and a call could make only that many merges. Any partner suits them.
     suitors = sum_by(nearest[:, -1], (counts.sizes > 0).astype(jnp.int32), len(rates))
     beside = jnp.arange(len(rates), dtype=jnp.int32) ^ 1
