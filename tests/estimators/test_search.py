@@ -1,10 +1,12 @@
+from functools import partial
+
 import jax
 import networkx as nx
 import numpy as np
 import pytest
 
 import sbmjax as sbm
-from sbmjax.estimators.search import merge, noise
+from sbmjax.estimators.search import merge, moves, noise
 from sbmjax.models.statistics import Counts
 from tests import oracles
 
@@ -33,6 +35,21 @@ def test_many_alike_blocks_merge_in_one_call():
     model, counts = sbm.DegreeCorrected().tabulated(256), Counts.of(graph, np.arange(765, dtype=np.int32) // 3, 256)
     merges = jax.jit(merge.merge)(model, graph, counts, np.int32(256))
     assert merges.made == int(0.15 * 255)
+
+
+def test_narrow_and_wide_tiles_make_the_same_moves():
+    graph, seed = sbm.as_graph(nx.gnp_random_graph(120, 0.1, seed=0)), np.uint32(1)
+    labels = np.arange(120, dtype=np.int32) % 39
+
+    @partial(jax.jit, static_argnums=0)
+    def swept(width):
+        counts, seen = Counts.of(graph, labels, width), graph.adjacency.at_neighbors(labels)
+        options = {"temperature": np.float32(1), "share": np.float32(1), "grouped": np.False_, "seed": seed}
+        model = sbm.DegreeCorrected().tabulated(width)
+        return moves.sweep(model, graph, labels, seen, counts, noise=moves.gumbel_table(seed), **options)
+
+    assert np.mean(swept(40) != labels) > 0.2
+    assert np.array_equal(swept(40), swept(64))
 
 
 def test_shuffled_indices_can_be_recovered():

@@ -4,11 +4,12 @@ from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from sbmjax.estimators.search.noise import Seed, fold, random_bits, shuffled, uniform, unshuffled
-from sbmjax.estimators.search.tiles import tile_of, tiles_in_use
+from sbmjax.estimators.search.tiles import WIDE, tile_of, tiles_in_use
 from sbmjax.graphs.adjacency import Adjacency
 from sbmjax.graphs.graph import Graph
 from sbmjax.models.base import Kernel, Model
@@ -23,9 +24,9 @@ _REACH, _MOST_MEMBERS = 3, 32
 _WORST_MOVE = 16.0  # in nats
 
 
-def gumbel_table(seed: Seed, width: int) -> Float[Array, "rows tile"]:
+def gumbel_table(seed: Seed) -> Float[Array, "rows tile"]:
     """Noise to be read a row at a time, which is cheaper than drawing it for every node and block."""
-    return -jnp.log(-jnp.log(uniform(seed, _NOISE_ROWS * tile_of(width)))).reshape(_NOISE_ROWS, -1)
+    return -jnp.log(-jnp.log(uniform(seed, _NOISE_ROWS * WIDE))).reshape(_NOISE_ROWS, WIDE)
 
 
 def sweep(
@@ -89,11 +90,15 @@ def sweep(
         for table, weights in zip(edges, graph.channels, strict=True):
             scores += adjacency.total_rows(table, neighbor_blocks, groups, weights)
         scores = jnp.where(first + offsets == labels[:, None], 0, scores)
-        scores += temperature * take(noise, (bits.astype(jnp.int32) + number) & (_NOISE_ROWS - 1))
+        # Noise and ties follow the wide tile that holds these blocks.
+        wide, within = lax.div(first, np.int32(WIDE)), first & (WIDE - 1)
+        rows = (bits.astype(jnp.int32) + wide) & (_NOISE_ROWS - 1)
+        scores += temperature * take(noise.reshape(-1, tile), rows * (WIDE // tile) + lax.div(within, np.int32(tile)))
         # Positive floats sort as their bits do. With the offset in the lowest bits, one `max` does the work of
         # `argmax` at a tenth of its cost.
-        packed = (lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32) & -tile | offsets).max(1)
-        return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], first + (packed & (tile - 1)), best[1])
+        ranks = lax.bitcast_convert_type(jnp.maximum(scores + _WORST_MOVE, 0), jnp.int32)
+        packed = (ranks & -WIDE | within + offsets).max(1)
+        return jnp.maximum(packed, best[0]), jnp.where(packed > best[0], wide * WIDE + (packed & (WIDE - 1)), best[1])
 
     _, chosen = lax.fori_loop(jnp.int32(0), tiles_in_use(stats.sizes), best_so_far, (jnp.zeros_like(labels), labels))
     block_degrees = stats.degrees.sum(1)

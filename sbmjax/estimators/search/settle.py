@@ -53,7 +53,7 @@ def settle(
     The first stage has `sweeps` sweeps, which cool from temperature 1 if they `anneal`. Every kind of stage runs
     through the same code with other settings, so that each part is compiled once.
     """
-    noise = gumbel_table(fold(seed, 0), width)
+    noise = gumbel_table(fold(seed, 0))
 
     def run(stage: _Stage) -> _Stage:
         greedy_sweeps = jnp.where(anneal, _FINAL_SWEEPS, _QUENCHING_SWEEPS)
