@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import sbmjax as sbm
 from sbmjax.graphs.files import reading
+from sbmjax.support import limits
 from sbmjax.support.threads import interruptibly, on_all_cores
 
 KEY = jax.random.key(0)
@@ -105,6 +106,13 @@ def test_fits_from_two_threads_give_the_results_they_give_alone():
     alone = list(map(fit, range(12)))
     with ThreadPoolExecutor(2) as threads:
         assert all(map(np.array_equal, alone, threads.map(fit, range(12)), strict=True))
+
+
+def test_blocks_whose_memberships_would_not_fit_are_refused(monkeypatch):
+    graph = sbm.Graph.from_edges([(0, 1)], 100_000)
+    monkeypatch.setattr(limits, "_memory_size", lambda: 9 * 4 * 100_000 * 64)  # less than a fit was measured to need
+    with pytest.raises(sbm.TooLargeError, match="64 blocks on"):
+        sbm.Variational(64).fit(sbm.BlockModel(), graph, key=jax.random.key(0))
 
 
 def test_ctrl_c_is_answered_while_work_goes_on_and_then_stops_it(request):

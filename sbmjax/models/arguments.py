@@ -31,7 +31,8 @@ def require_width(graph: Graph, width: int, *, rows: int | None = None) -> int:
         raise TooLargeError(
             f"{width:,} blocks is too large a number to hold in memory; the limit is {MAX_BLOCKS:,}. {remedy}"
         )
-    rows = 6 * graph.size + graph.adjacency.num_chunks if rows is None else rows
+    # A fit holds about ten arrays of memberships at its peak: those of an update, and those of the state before it.
+    rows = 10 * graph.size + graph.adjacency.num_chunks if rows is None else rows
     require_memory(4 * width * (rows + 24 * width), f"{width:,} blocks on {graph.size:,} nodes", remedy)
     return width
 
